@@ -23,11 +23,11 @@ CLICK_GOAL_S, OPEN_GOAL_S, SIZE_GOAL_MB = 0.5, 1, 2  # with 5,000 layers
 DISTINCT_LAYERS = 500
 
 DRAW = """
-import sys, time, bringup
+import pathlib, sys, time, bringup
 result = bringup.load(sys.argv[1])
 start = time.process_time()
-from bringup.report import compare, terminal
-compare.files(result), compare.page(result), compare.show(result, terminal.open_console())
+from bringup.report import compare, screen
+compare.files(result), compare.page(result), screen.show_result(result, pathlib.Path())
 print(time.process_time() - start, file=sys.stderr)
 """
 PAINTED = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"

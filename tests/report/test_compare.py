@@ -24,7 +24,7 @@ from bringup.core.results.compare import (
     Unpaired,
     WorstSample,
 )
-from bringup.report.compare import files, show
+from bringup.report.compare import files, show, show_details
 from bringup.report.kinds import write_folder
 from bringup.report.terminal import THEME
 from bringup.report.text import csv_text
@@ -92,6 +92,7 @@ def crashed():
 def printed(result, width=160):
     console = Console(file=io.StringIO(), width=width, theme=THEME, markup=False, highlight=False)
     show(result, console)
+    show_details(result, console)
     return console.file.getvalue()
 
 

@@ -22,11 +22,13 @@ from rich.console import Console
 
 from bringup.cli.delivery import present
 from bringup.core.results.base import KINDS
+from bringup.report.kinds import drawer
 from bringup.report.terminal import THEME, say, styled, table
 from bringup.results.store import decode
 from tests.compatibility.update import STORED
+from tests.support import states
 
-SCREEN_LINES = 60
+SCREEN_LINES = 24
 SCOPE = "/model/backbone/encoder/stages.3/blocks.11/self_attention/"
 FOLDER = "/data/projects/keyword-spotting/exports/2031-03-nightly/quantised-per-channel/"
 REPORTS = Path("/data/projects/keyword spotting/all the runs of the nightly job/20310304-100000-compare-a1b2c3")
@@ -73,6 +75,16 @@ RESULTS = {
     "eight runtimes": lambda: many_runtimes(8),
     "three boards": three_boards,
 }
+ORDINARY = {
+    **{kind: lambda kind=kind: states.stored(kind) for kind in KINDS},
+    **{name: RESULTS[name] for name in ("many suspects", "many nodes", "eight runtimes", "three boards")},
+    "several faults": states.several_faults,
+    "a task": states.worst_samples,
+    "failed repair": states.failed_repair,
+    "decided speedup": states.decided_speedup,
+    "NPU rows": states.npu_rows,
+    "two logs": lambda: states.faults_in_two_logs("2026-03-01T10:00:05"),
+}
 
 
 @pytest.fixture
@@ -86,6 +98,26 @@ def printed(monkeypatch):
     return print_at
 
 
+class Screen(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.fixture
+def on_screen(monkeypatch):
+    """The rows that a terminal of 80 columns shows, with those that have scrolled away."""
+
+    def print_on(result, lines):
+        monkeypatch.setenv("COLUMNS", "80")
+        monkeypatch.setenv("LINES", str(lines))
+        with redirect_stdout(Screen()) as stream:
+            present(result, Path("out"), as_json=False)
+        plain = re.sub(r"\x1b\[[\d;]*m", "", stream.getvalue())
+        return [line[start : start + 80] for line in plain.splitlines() for start in range(0, len(line) or 1, 80)]
+
+    return print_on
+
+
 def is_among(word, words):
     """Whole, or with its middle left out."""
     start, ellipsis, end = word.partition("...")
@@ -94,7 +126,7 @@ def is_among(word, words):
 
 @pytest.mark.parametrize("columns", [60, 80, 120])
 @pytest.mark.parametrize("name", RESULTS)
-def test_an_answer_fits_the_screen_and_loses_no_word_or_verdict(printed, name, columns):
+def test_an_answer_fits_the_width_and_loses_no_word_or_verdict(printed, name, columns):
     result = RESULTS[name]()
     shown, unbounded = printed(result, columns), printed(result, 2000)
     lines, words = shown.replace("─", "").splitlines(), set(unbounded.split())
@@ -104,7 +136,42 @@ def test_an_answer_fits_the_screen_and_loses_no_word_or_verdict(printed, name, c
     assert [word for line in lines for word in line.split() if not is_among(word, words)] == []
     assert not Counter(VERDICTS.findall(unbounded)) - Counter(VERDICTS.findall(shown))
     assert lines[-1].endswith(f"{REPORTS}/report.html")
-    assert columns < 80 or len(lines) <= SCREEN_LINES
+
+
+@pytest.mark.parametrize("name", ORDINARY)
+def test_what_is_on_the_screen_at_the_end_is_the_whole_answer(on_screen, name):
+    result = ORDINARY[name]()
+    answer = Console(file=io.StringIO(), width=80, theme=THEME)
+    drawer(result).show(result, answer)
+    rows = on_screen(result, SCREEN_LINES)[1 - SCREEN_LINES :]  # the prompt takes a line
+    assert "".join(answer.file.getvalue().split()) in "".join("".join(rows).split())
+    assert rows[-1] == "Report: out/report.html"
+
+
+@pytest.mark.parametrize("name", ORDINARY)
+def test_a_short_screen_changes_the_order_and_loses_nothing(on_screen, name):
+    short, tall = (on_screen(ORDINARY[name](), lines) for lines in (SCREEN_LINES, 500))
+    assert Counter(filter(None, short)) - Counter(["=" * 80]) == Counter(filter(None, tall))
+
+
+def test_the_answer_comes_first_where_all_of_it_is_in_view(on_screen, printed):
+    assert on_screen(states.stored("compare"), 500)[0].startswith("FAIL")
+    assert printed(states.stored("compare"), 80).startswith("FAIL")
+
+
+def test_an_answer_taller_than_the_screen_ends_with_its_verdict(on_screen):
+    assert on_screen(states.stored("compare"), 5)[-2].startswith("FAIL")
+
+
+def test_the_table_of_layers_keeps_its_operators_at_80_columns(printed):
+    assert re.search(r"layer +op +status", printed(long_named("compare"), 80))
+
+
+@pytest.mark.parametrize("columns", range(30, 70, 4))
+def test_a_path_with_spaces_is_not_broken(printed, columns):
+    path = "the nightly job/my old models/tiny one.onnx"
+    result = replace(states.stored("dump"), source=path, command=["bringup", "dump", path])
+    assert path in printed(result, columns)
 
 
 def test_a_pipe_keeps_each_sentence_on_one_line(printed):
@@ -138,7 +205,7 @@ def test_an_error_is_wrapped_between_words(cli, monkeypatch):
     assert all(len(line) <= 40 or len(line.split()) == 1 for line in lines)
 
 
-def test_a_verdict_that_has_scrolled_away_is_said_again(cli):
+def test_a_real_terminal_is_asked_for_its_size(cli):
     screen, child_side = pty.openpty()
     fcntl.ioctl(child_side, termios.TIOCSWINSZ, struct.pack("4H", 24, 70, 0, 0))
     arguments = ("runs", "show", STORED / "compare.1.json", "-o", "out")
@@ -149,7 +216,7 @@ def test_a_verdict_that_has_scrolled_away_is_said_again(cli):
             shown += chunk
     os.close(screen)
     lines = re.sub(r"\x1b\[[\d;]*m", "", shown.decode()).splitlines()
-    assert lines[0].startswith("FAIL") and lines[-2] == lines[0]
+    assert len(lines) > SCREEN_LINES and any(line.startswith("FAIL") for line in lines[1 - SCREEN_LINES :])
     assert max(map(len, lines)) <= 70
 
 

@@ -82,7 +82,9 @@ def outcome(file):
         if isinstance(result, bringup.Result):
             stored = decode(encode(result), "the result")
             list(map(csv_text, tables(stored).values()))
-            drawer(stored).show(stored, Console(file=io.StringIO(), theme=THEME, markup=False, highlight=False))
+            console = Console(file=io.StringIO(), theme=THEME, markup=False, highlight=False)
+            drawer(stored).show(stored, console)
+            drawer(stored).show_details(stored, console)
     except bringup.InputError as error:
         return "refused" if error.subject not in (None, "the result") else f"a message that names no input: {error}"
     except Exception:

@@ -17,11 +17,9 @@ from bringup.cli.streams import ClosedPipe, flush_output
 from bringup.core.errors import BringupError, InputError, Interrupted
 from bringup.core.progress import Progress
 from bringup.core.results.base import Result
-from bringup.report.kinds import drawer, resume_command, write_folder
+from bringup.report.kinds import write_folder
 from bringup.results.files import write_whole
-from bringup.results.store import REPORT_FILE, RESULT_FILE, claim_folder, encode
-
-CLOSING_LINES = 3  # the report's path, and the shell's prompt
+from bringup.results.store import RESULT_FILE, claim_folder, encode
 
 
 @dataclass(frozen=True)
@@ -63,21 +61,9 @@ def present(result: Result, folder: Path, *, as_json: bool) -> None:
         sys.stdout.buffer.write(encode(result))
         sys.stdout.flush()
         return
-    from bringup.report.terminal import brief_notes, open_console, say, styled, whole
+    from bringup.report.screen import show_result
 
-    console = open_console()
-    with console.capture() as captured:
-        drawer(result).show(result, console)
-        console.print()
-        for note in brief_notes(result.notes):
-            say(console, styled("note: ", "warn"), note)
-    answer = captured.get()
-    sys.stdout.write(answer)
-    if console.verdict and sys.stdout.isatty() and answer.count("\n") + CLOSING_LINES > console.height:
-        say(console, console.verdict)
-    if command := resume_command(result, folder):
-        say(console, styled("To continue: ", "quiet"), whole(command))
-    say(console, styled("Report: " if result.complete else "Unfinished report: ", "quiet"), whole(folder / REPORT_FILE))
+    show_result(result, folder)
 
 
 def _store(result: Result, folder: Path) -> Result:

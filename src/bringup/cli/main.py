@@ -146,7 +146,7 @@ def print_error(error: BringupError) -> None:
     from bringup.report.text import printable
     from bringup.report.wrapping import tell
 
-    tell(f"error: {error.headline}")
+    tell(f"error: {error.headline}", [error.subject or ""])
     for detail in filter(None, error.details):  # lines of a log or of code, which are not broken
         print(f"  {printable(detail)}", file=sys.stderr)
     if error.remedy:

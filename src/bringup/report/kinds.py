@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 class Drawer(Protocol):
     def show(self, result: Any, console: Console) -> None:
-        """Print it for a person, but for its notes."""
+        """Print its answer: the verdict, the main evidence and what to do next, within a screen of 24 lines."""
+
+    def show_details(self, result: Any, console: Console) -> None:
+        """Print the tables and the lesser findings, but not its notes."""
 
     def page(self, result: Any) -> str:
         """The content of `report.html`."""

@@ -9,12 +9,10 @@ from rich.console import Console
 from rich.text import Text
 from rich.theme import Theme
 
-from bringup.core.results.compare import LAYER_TIMES_NOTE
 from bringup.report.columns import Table
 from bringup.report.text import printable
-from bringup.report.wrapping import hanging_indent, line_spans, pasted_spans, screen_width
+from bringup.report.wrapping import given_names, hanging_indent, line_spans, pasted_spans, screen_width
 
-_ROUGH_TIMES = "Layer times are rough; see the report."
 PIPE_WIDTH = 160  # of tables
 THEME = Theme({"good": "bold green", "bad": "bold red", "warn": "yellow", "quiet": "dim", "whole": "none"})
 
@@ -28,7 +26,8 @@ class Terminal(Console):
             stderr=stderr, soft_wrap=width is None, theme=THEME, markup=False, emoji=False, highlight=False
         )
         self.size = (width or PIPE_WIDTH, shutil.get_terminal_size().lines)
-        self.verdict: Text | None = None
+        self.verdict = Text()
+        self.names = given_names()
 
 
 def open_console(*, stderr: bool = False) -> Terminal:
@@ -53,22 +52,17 @@ def say(console: Console, *parts: str | Text) -> None:
         console.print(paragraph)
         return
     indent = hanging_indent(paragraph.plain, console.width)
-    kept = pasted_spans(paragraph.plain) + [(span.start, span.end) for span in paragraph.spans if span.style == "whole"]
+    kept = pasted_spans(paragraph.plain, console.names if isinstance(console, Terminal) else ())
+    kept += [(span.start, span.end) for span in paragraph.spans if span.style == "whole"]
     for start, end in line_spans(paragraph.plain, console.width, indent, kept):
         console.print(Text(" " * indent if start else "") + paragraph[start:end], soft_wrap=True)
 
 
 def say_verdict(console: Console, *parts: str | Text) -> None:
-    """The paragraph that opens an answer. It is said again at the end if it has scrolled off the screen by then."""
+    """The paragraph that opens an answer. It is said again at the end if the answer is taller than the screen."""
     say(console, *parts)
     if isinstance(console, Terminal):
         console.verdict = _joined(parts)
-
-
-def brief_notes(notes: list[str]) -> list[str]:
-    """With the many notes on the profilers' figures folded into one. The report has them all."""
-    folded = (_ROUGH_TIMES if note.startswith(LAYER_TIMES_NOTE) else note for note in notes)
-    return list(dict.fromkeys(folded))
 
 
 def table(*headers: str, optional: tuple[str, ...] = (), keys: int = 1) -> Table:

@@ -43,6 +43,18 @@ def duration(microseconds: float | None) -> str:
     return f"{microseconds:.4g} us"
 
 
+def duration_range(low_us: float, high_us: float) -> str:
+    """As `36.2 to 50.4 ms`."""
+    (low, low_unit), (high, high_unit) = duration(low_us).split(), duration(high_us).split()
+    return f"{low} to {high} {high_unit}" if low_unit == high_unit else f"{low} {low_unit} to {high} {high_unit}"
+
+
+def listing(names: Iterable[str]) -> str:
+    """As `a, b and c`."""
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def byte_size(count: float | None) -> str:
     if count is None:
         return "-"

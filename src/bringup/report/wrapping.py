@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO, TypeAlias
 
 from rich.cells import cell_len
@@ -35,8 +35,16 @@ def screen_width(stream: TextIO) -> int | None:
     return (os.get_terminal_size(stream.fileno()).columns or 80) if stream.isatty() else None
 
 
-def pasted_spans(text: str) -> list[Span]:
-    return [found.span() for found in _PASTED.finditer(text)]
+def given_names() -> list[str]:
+    """The user's own words and folders, from which every path in a message is made."""
+    return [*sys.argv[1:], *(os.environ.get(name, "") for name in ("PWD", "HOME", "TMPDIR", "BRINGUP_HOME"))]
+
+
+def pasted_spans(text: str, names: Iterable[str] = ()) -> list[Span]:
+    """Commands, and the spaces inside a path that has a file or folder in common with `names`."""
+    spaced = {part for name in names for part in re.split("[/=]", name) if " " in part.strip()}
+    patterns = [_PASTED, *(re.compile(re.escape(part)) for part in spaced if part in text)]
+    return [found.span() for pattern in patterns for found in pattern.finditer(text)]
 
 
 def hanging_indent(text: str, width: int) -> int:
@@ -56,15 +64,15 @@ def line_spans(text: str, width: int, indent: int = 0, whole: Sequence[Span] = (
     yield start, end
 
 
-def tell(paragraph: str) -> None:
-    """Print on standard error."""
+def tell(paragraph: str, names: Iterable[str] = ()) -> None:
+    """Print on standard error. `names` are the paths in it that the user may not have typed."""
     text, width = printable(paragraph), screen_width(sys.stderr)
-    print(text if width is None else _wrapped(text, width), file=sys.stderr, flush=True)
+    print(text if width is None else _wrapped(text, width, [*given_names(), *names]), file=sys.stderr, flush=True)
 
 
-def _wrapped(text: str, width: int) -> str:
+def _wrapped(text: str, width: int, names: Iterable[str]) -> str:
     indent = hanging_indent(text, width)
-    lines = (text[start:end] for start, end in line_spans(text, width, indent, pasted_spans(text)))
+    lines = (text[start:end] for start, end in line_spans(text, width, indent, pasted_spans(text, names)))
     return f"\n{' ' * indent}".join(lines)
 
 

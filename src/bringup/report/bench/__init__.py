@@ -8,11 +8,11 @@ from bringup.core.results.bench import BenchResult
 from bringup.report.bench.html import page
 from bringup.report.bench.snpe_csv import snpe_files
 from bringup.report.bench.tables import tables
-from bringup.report.bench.terminal import show
+from bringup.report.bench.terminal import show, show_details
 from bringup.report.bench.trace import trace
 from bringup.report.text import Rows
 
-__all__ = ["files", "page", "show"]
+__all__ = ["files", "page", "show", "show_details"]
 
 
 def files(result: BenchResult) -> Mapping[str, Rows | str | bytes]:

@@ -3,27 +3,44 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rich.console import Console
+from rich.text import Text
 
 from bringup.core.results.bench import PHASES, BenchResult, BenchRun, Latency, Moment
 from bringup.report.bench import text
-from bringup.report.terminal import say, styled, table, whole
+from bringup.report.terminal import say, say_verdict, styled, table, whole
 from bringup.report.text import byte_size, counted, duration
 
 SHOWN_LAYERS = 8
 SHOWN_OPERATORS = 5
 SHOWN_MOMENTS = 10
+REMARKS = 3  # failures and warnings in the answer
 DETAILED_RUNS = 3  # with more, phases and layers are left to the report
 
 
 def show(result: BenchResult, console: Console) -> None:
     shapes = ", ".join(f"{name} {shape}" for name, shape in result.input_shapes.items())
     where = ", ".join(dict.fromkeys(run.target for run in result.runs))
-    say(console, whole(result.model, "bold"), f" on {where}" if where else "", styled(f"  {shapes}", "quiet"))
+    say_verdict(console, whole(result.model, "bold"), f" on {where}" if where else "", text.outcome(result))
+    if shapes:
+        say(console, styled(f"Input shapes: {shapes}", "quiet"))
     runs = dict(zip(text.titles(result), result.runs, strict=True))
     swept = any(run.setting for run in result.runs)
     _show_latencies(runs, _columns(result.runs, swept), console)
     if swept:
         say(console, styled(text.order_of_runs(result), "quiet"))
+    console.print()
+    if len(runs) == 1 and (slowest := text.slowest_layer(result.runs[0])):
+        say(console, slowest)
+    for tone, sentence in text.gate(result):
+        say(console, styled("--max-latency: ", tone), sentence)
+    remarks = _remarks(runs)
+    _show_remarks(remarks[:REMARKS], console)
+    if remarks[REMARKS:]:
+        say(console, styled(f"These are the first {REMARKS} of {len(remarks)} failures and warnings.", "quiet"))
+
+
+def show_details(result: BenchResult, console: Console) -> None:
+    runs = dict(zip(text.titles(result), result.runs, strict=True))
     if len(runs) > DETAILED_RUNS:
         _show_briefly(runs, console)
     else:
@@ -32,9 +49,11 @@ def show(result: BenchResult, console: Console) -> None:
             _show_layers(title, run, console, alone=len(runs) == 1)
     for title, run in runs.items():
         _show_timeline(title, run, console)
-        _show_warnings(title, run, console)
-    for tone, sentence in text.gate(result):
-        say(console, styled("--max-latency: ", tone), sentence)
+    console.print()
+    for title, run in runs.items():
+        for reading in filter(None, (text.conditions(run), text.energy_source(run), text.generation(run))):
+            say(console, styled(f"{title}: {reading}", "quiet"))
+    _show_remarks(_remarks(runs)[REMARKS:], console)
 
 
 def _columns(runs: Sequence[BenchRun], swept: bool) -> list[str]:
@@ -161,15 +180,21 @@ def _show_layers(title: str, run: BenchRun, console: Console, *, alone: bool) ->
             say(console, styled(sentence, "quiet"))
 
 
-def _show_warnings(title: str, run: BenchRun, console: Console) -> None:
-    readings = list(filter(None, (text.conditions(run), text.energy_source(run), text.generation(run))))
-    if run.reason or run.warnings or readings:
-        console.print()
-    for reading in readings:
-        say(console, styled(f"{title}: {reading}", "quiet"))
-    if run.reason:
-        say(console, styled(f"{run.status}: ", text.TONES[run.status]), f"{title}: {run.reason}")
-    if remedy := run.remedy or (run.failure and run.failure.remedy):
-        say(console, f"  {remedy}")
-    for warning in run.warnings:
-        say(console, styled("warning: ", "warn"), f"{title}: {warning}")
+def _remarks(runs: dict[str, BenchRun]) -> list[tuple[Text, str]]:
+    """Each with its remedy: why runs are not ok, and then their warnings."""
+    failures, warnings = [], []
+    for title, run in runs.items():
+        remedy = run.remedy or (run.failure.remedy if run.failure else "")
+        if run.reason or remedy:
+            status = styled(f"{run.status}: ", text.TONES[run.status])
+            failures.append((Text.assemble(status, styled(f"{title}: {run.reason}")), remedy))
+        for warning in run.warnings:
+            warnings.append((Text.assemble(styled("warning: ", "warn"), styled(f"{title}: {warning}")), ""))
+    return failures + warnings
+
+
+def _show_remarks(remarks: Sequence[tuple[Text, str]], console: Console) -> None:
+    for remark, remedy in remarks:
+        say(console, remark)
+        if remedy:
+            say(console, f"  {remedy}")

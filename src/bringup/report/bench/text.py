@@ -6,7 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from bringup.core.results.bench import PHASES, BenchResult, BenchRun, Conditions, LayerTime
-from bringup.report.text import counted, duration
+from bringup.report.text import counted, duration, duration_range
 
 TONES = {"ok": "good", "partial": "warn", "unavailable": "quiet", "fallback": "bad", "wrong": "bad", "fail": "bad"}
 
@@ -36,6 +36,19 @@ def titles(result: BenchResult) -> list[str]:
     return names
 
 
+def outcome(result: BenchResult) -> str:
+    """To follow the model's name. Only a run that is `ok` on a real device speaks for its latency."""
+    sound = [run for run in result.runs if run.status == "ok" and not run.simulated]
+    times = sorted(run.latency_us.typical for run in sound if run.latency_us and run.latency_us.typical)
+    clauses = []
+    if times:
+        latency = duration(times[0]) if times[0] == times[-1] else duration_range(times[0], times[-1])
+        clauses.append(f"{latency} per inference")
+    others = Counter(run.status for run in result.runs if run.status != "ok")
+    clauses += [f"{counted(count, 'run')} with status {status}" for status, count in others.items()]
+    return f": {'; '.join(clauses)}." if clauses else ""
+
+
 def phase_names(result: BenchResult) -> list[str]:
     present = dict.fromkeys(name for run in result.runs for name in run.phases)
     return [name for name in PHASES if name in present] + [name for name in present if name not in PHASES]
@@ -47,6 +60,13 @@ def layer_shares(run: BenchRun, *, cycles: bool = False) -> list[Share]:
     known = sorted(((layer, amount) for layer, amount in amounts if amount is not None), key=lambda pair: -pair[1])
     whole = max((0 if cycles else run.profiled_total_us) or 0, sum(amount for _, amount in known)) or 1
     return [Share(layer.name, amount, amount / whole, layer) for layer, amount in known]
+
+
+def slowest_layer(run: BenchRun) -> str:
+    shares, of = layer_shares(run), "profiled time"
+    if not shares:
+        shares, of = layer_shares(run, cycles=True), "cycles"
+    return f"The slowest layer is {shares[0].name}, with {shares[0].fraction:.1%} of the {of}." if shares else ""
 
 
 def operator_shares(run: BenchRun, *, cycles: bool = False) -> list[Share]:
@@ -68,7 +88,7 @@ def phase(run: BenchRun, name: str) -> str:
 
 def interval(run: BenchRun) -> str:
     bounds = run.latency_us and run.latency_us.interval
-    return f"{duration(bounds[0])} to {duration(bounds[1])}" if bounds else "-"
+    return duration_range(*bounds) if bounds else "-"
 
 
 def placement(run: BenchRun) -> str:

@@ -12,13 +12,19 @@ from bringup.report.html import render_page
 if TYPE_CHECKING:
     from rich.console import Console
 
-__all__ = ["files", "page", "show"]
+__all__ = ["files", "page", "show", "show_details"]
 
 
 def show(result: CompareResult, console: Console) -> None:
     from bringup.report.compare import terminal  # rich is slow to import, and --json does without it
 
     terminal.show(result, console)
+
+
+def show_details(result: CompareResult, console: Console) -> None:
+    from bringup.report.compare import terminal
+
+    terminal.show_details(result, console)
 
 
 def page(result: CompareResult) -> str:

@@ -1,4 +1,4 @@
-"""The verdict and the suspects first, then the few rows that matter."""
+"""The answer is the verdict and the first suspect. The details are the other suspects and the rows that matter."""
 
 from __future__ import annotations
 
@@ -15,48 +15,72 @@ from bringup.report.terminal import say, say_verdict, styled, table, whole
 from bringup.report.text import counted, duration
 
 SUSPECTS = 3
+REASONS = 2  # in the answer
 OUTPUTS = 8
 LAYERS = 10
 LOG_LINES = 8
 
 _USUAL_METRICS = ("sqnr_db", "cosine", "max_abs")
-_OPTIONAL_COLUMNS = ("ref. time", "max abs", "in top-5", "op", "time", "worst sample", "cosine", "samples")
+_OPTIONAL_COLUMNS = ("ref. time", "max abs", "in top-5", "time", "worst sample", "cosine", "samples")
 
 
 def show(result: CompareResult, console: Console) -> None:
     say_verdict(console, styled(*text.verdict(result)), "  ", styled(text.headline(result), "bold"))
     if warning := text.coverage_warning(result):
         say(console, styled(warning, "warn"))
-    _say_first(console, text.further_reasons(result), "more reason")
+    for reason in text.further_reasons(result)[:REASONS]:
+        say(console, reason)
     if advice := text.partial_advice(result):
         say(console, advice)
     _show_failure(result, console)
-    show_suspects(result, result.suspects, console)
+    if result.suspects:
+        _show_suspect(result, 1, result.suspects[0], console)
+    else:
+        _show_evidence(result, console)
     _show_commands(result, console)
+
+
+def show_details(result: CompareResult, console: Console) -> None:
+    _say_first(console, text.further_reasons(result)[REASONS:], "more reason")
+    show_suspects(result, console, skipped=1)
     _show_differences(result, console)
-    _show_tasks(result, console)
-    show_outputs(result, console)
+    if result.suspects:
+        _show_tasks(result, console)
+    if result.suspects or task_text.figure_rows(result):
+        _show_outputs(result, console)
     _show_layers(result, console)
     _show_examined(result, console)
     _show_facts(result, console)
 
 
-def show_suspects(result: CompareResult, suspects: Sequence[Suspect], console: Console) -> None:
-    for rank, suspect in enumerate(suspects[:SUSPECTS], 1):
-        console.print()
-        cause = f": {text.CAUSES[suspect.cause]} ({suspect.cause})"
-        lead, nodes = text.suspect_lead(result, suspect), text.listed(suspect.nodes)
-        say(console, f"{rank}. ", styled(lead or nodes, "bad"), styled(f", at {nodes}" if lead else "", "quiet"), cause)
-        say(console, "   ", " ".join(filter(None, [suspect.evidence, text.effect(suspect)])))
-        if suspect.remedy:
-            say(console, "   ", styled("Try: ", "bold"), suspect.remedy)
-    if rest := suspects[SUSPECTS:]:
+def show_suspects(result: CompareResult, console: Console, *, skipped: int = 0) -> None:
+    for rank, suspect in enumerate(result.suspects[skipped:SUSPECTS], skipped + 1):
+        _show_suspect(result, rank, suspect, console)
+    if rest := result.suspects[SUSPECTS:]:
         console.print()
         names = text.listed([text.suspect_name(result, suspect) for suspect in rest], 3)
         say(console, styled(f"The report has {counted(len(rest), 'more suspect')}: {names}.", "quiet"))
 
 
-def show_outputs(result: CompareResult, console: Console) -> None:
+def _show_suspect(result: CompareResult, rank: int, suspect: Suspect, console: Console) -> None:
+    console.print()
+    cause = f": {text.CAUSES[suspect.cause]} ({suspect.cause})"
+    lead, nodes = text.suspect_lead(result, suspect), text.listed(suspect.nodes)
+    say(console, f"{rank}. ", styled(lead or nodes, "bad"), styled(f", at {nodes}" if lead else "", "quiet"), cause)
+    say(console, "   ", " ".join(filter(None, [suspect.evidence, text.effect(suspect)])))
+    if suspect.remedy:
+        say(console, "   ", styled("Try: ", "bold"), suspect.remedy)
+
+
+def _show_evidence(result: CompareResult, console: Console) -> None:
+    """For a verdict that blames no layer: the figures by which the outputs were judged."""
+    if task_text.figure_rows(result):
+        _show_tasks(result, console)
+    else:
+        _show_outputs(result, console)
+
+
+def _show_outputs(result: CompareResult, console: Console) -> None:
     if not result.outputs or result.failure:
         return
     headers, rows = text.output_table(result, _metrics_shown(result))

@@ -7,30 +7,33 @@ from rich.console import Console
 from bringup.core.results.base import TargetFacts
 from bringup.core.results.doctor import Check, DoctorResult, RuntimeCheck
 from bringup.report.html import render_page
-from bringup.report.terminal import say, styled, table
-from bringup.report.text import Rows, byte_size, counted
+from bringup.report.terminal import say, say_verdict, styled, table
+from bringup.report.text import Rows, byte_size, counted, listing
 
 
 def show(result: DoctorResult, console: Console) -> None:
+    say_verdict(console, styled(_headline(result), "bold"))
+    remedies: dict[str, list[str]] = {}
+    for check in (check for checks in _groups(result).values() for check in checks if check.remedy):
+        remedies.setdefault(check.remedy, []).append(check.name)
+    if remedies:
+        console.print()
+        say(console, styled("To install what is missing", "bold"))
+    for remedy, names in remedies.items():
+        say(console, f"  - {', '.join(names)}: {remedy}")
+
+
+def show_details(result: DoctorResult, console: Console) -> None:
     facts = _facts(result)
     for label, value in facts.items():
         say(console, styled(f"{label:<{max(map(len, facts)) + 2}}", "quiet"), value)
-    groups = _groups(result)
-    for title, checks in groups.items():
+    for title, checks in _groups(result).items():
         drawn = table(title, "usable", "detail")
         for check in checks:
             verdict = styled("yes", "good") if check.usable else styled("no", "warn")
             drawn.add_row(styled(check.name), verdict, styled(check.detail))
         console.print()
         console.print(drawn)
-    remedies: dict[str, list[str]] = {}
-    for check in (check for checks in groups.values() for check in checks if check.remedy):
-        remedies.setdefault(check.remedy, []).append(check.name)
-    if remedies:
-        console.print()
-        say(console, styled("To install what is missing", "bold"))
-    for remedy, names in remedies.items():
-        say(console, f"  {', '.join(names)}: {remedy}")
 
 
 def page(result: DoctorResult) -> str:
@@ -44,6 +47,16 @@ def files(result: DoctorResult) -> dict[str, Rows]:
         for check in checks
     ]
     return {"checks.csv": [("group", "name", "usable", "detail", "remedy"), *rows]}
+
+
+def _headline(result: DoctorResult) -> str:
+    facts = result.target or TargetFacts()
+    place = "this machine" if facts.url == "local" else facts.url
+    usable = [runtime.name for runtime in result.runtimes if runtime.usable]
+    runtimes = f"Runtimes that work on {place}: {listing(usable)}." if usable else f"No runtime works on {place}."
+    if not facts.accelerators:
+        return f"{runtimes} No accelerator was found."
+    return f"{runtimes} Accelerators: {'; '.join(facts.accelerators)}."
 
 
 def _facts(result: DoctorResult) -> dict[str, str]:
@@ -69,6 +82,10 @@ def _groups(result: DoctorResult) -> dict[str, list[Check]]:
 
 
 def _as_check(runtime: RuntimeCheck) -> Check:
-    devices = ", ".join(name + " (simulator)" * (name in runtime.simulated) for name in runtime.devices)
-    detail = f"{runtime.version}; devices: {devices}" if runtime.usable else runtime.problem
+    groups = {
+        "devices": [name for name in runtime.devices if name not in runtime.simulated],
+        "simulates": runtime.simulated,
+    }
+    devices = [f"{label}: {', '.join(names)}" for label, names in groups.items() if names]
+    detail = "; ".join([str(runtime.version), *devices]) if runtime.usable else runtime.problem
     return Check(name=runtime.name, usable=runtime.usable, detail=detail, remedy=runtime.remedy)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from bringup.core.results.dump import DumpedTensor, DumpResult
 from bringup.report.compare.text import export_caveats
 from bringup.report.html import render_page
-from bringup.report.terminal import say, styled, table, whole
+from bringup.report.terminal import say, say_verdict, styled, table, whole
 from bringup.report.text import Rows, byte_size, counted, printable
 
 if TYPE_CHECKING:
@@ -27,12 +27,20 @@ def show(result: DumpResult, console: Console) -> None:
     if failure := result.failure:
         say(console, styled("Failed", "bad"), f" at {failure.stage}: {failure.cause}. {failure.remedy}")
     ran = f" on {result.runtime}" if result.runtime else ""
-    say(console, styled(headline(result), "warn" if result.has_finding else "good"), f" from {result.source}{ran}")
+    tone = "warn" if result.has_finding else "good"
+    say_verdict(console, styled(headline(result), tone), f" from {result.source}{ran}")
     for caveat in export_caveats(result.export):
         say(console, styled(caveat, "warn"))
     if result.sample_folders:
         say(console, styled("Folder: ", "quiet"), whole(result.folder))
-    if odd := [tensor for tensor in result.tensors if tensor.nan_count or tensor.inf_count]:
+    if odd := _not_finite(result):
+        say(console, styled(f"NaN or Inf in {counted(len(odd), 'tensor')}, first in {odd[0].name}.", "warn"))
+    if result.left_out:
+        say(console, styled(f"{counted(len(result.left_out), 'tensor')} could not be written.", "warn"))
+
+
+def show_details(result: DumpResult, console: Console) -> None:
+    if odd := _not_finite(result):
         drawn = table("Not finite", "Operator", "NaN>", "Inf>")
         for tensor in odd[:SHOWN]:
             drawn.add_row(*map(styled, (tensor.name, tensor.op, f"{tensor.nan_count:,}", f"{tensor.inf_count:,}")))
@@ -41,6 +49,10 @@ def show(result: DumpResult, console: Console) -> None:
         say(console, styled("Left out: ", "bad" if left.damaged else "warn"), f"{left.name}: {left.reason}")
     if len(result.left_out) > SHOWN:
         say(console, f"and {len(result.left_out) - SHOWN:,} more")
+
+
+def _not_finite(result: DumpResult) -> list[DumpedTensor]:
+    return [tensor for tensor in result.tensors if tensor.nan_count or tensor.inf_count]
 
 
 def page(result: DumpResult) -> str:

@@ -9,11 +9,11 @@ from bringup.core.results.fix import FixResult
 from bringup.report.compare import explorer
 from bringup.report.compare import text as compare_text
 from bringup.report.fix import text
-from bringup.report.fix.terminal import show
+from bringup.report.fix.terminal import show, show_details
 from bringup.report.html import render_page
 from bringup.report.text import Rows, located
 
-__all__ = ["files", "page", "show"]
+__all__ = ["files", "page", "show", "show_details"]
 
 
 def page(result: FixResult) -> str:

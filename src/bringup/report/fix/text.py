@@ -9,7 +9,7 @@ from bringup.core.location import SourceLocation
 from bringup.core.results.fix import FixResult, Standing
 from bringup.report.commands import follow_up
 from bringup.report.fix import task_text
-from bringup.report.text import byte_size, counted, duration
+from bringup.report.text import byte_size, counted, duration, duration_range
 
 _LARGER = 1.5  # the size limit to suggest, as a multiple of one that was not enough
 _SPEEDS = {"same": "as fast as the candidate", "inconclusive": "not clearly faster or slower"}
@@ -88,11 +88,8 @@ def _top1(side: Standing) -> str:
     return f"{side.top1_agreement:.1%} ({side.top1_interval[0]:.0%} to {side.top1_interval[1]:.0%})"
 
 
-def _latency(side: Standing) -> str:
-    if side.latency_us is None:
-        return "-"
-    bounds = f" ({' to '.join(map(duration, side.latency_us.interval))})" if side.latency_us.interval else ""
-    return duration(side.latency_us.median) + bounds
+def _latency_interval(side: Standing) -> str:
+    return duration_range(*side.latency_us.interval) if side.latency_us and side.latency_us.interval else "-"
 
 
 _ROWS: dict[str, Callable[[Standing], str]] = {
@@ -101,7 +98,8 @@ _ROWS: dict[str, Callable[[Standing], str]] = {
         "identical" if side.identical else "-" if side.sqnr_db is None else f"{side.sqnr_db:.1f} dB"
     ),
     "cosine": lambda side: "-" if side.cosine is None else f"{side.cosine:.6f}",
-    "latency": _latency,
+    "latency": lambda side: duration(side.latency_us.median if side.latency_us else None),
+    "latency, 95% interval": _latency_interval,
     "size": lambda side: byte_size(side.size_bytes),
     "variant": lambda side: side.variant,
 }

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from bringup.core.results.inspect import InspectedNode, InspectResult, Port
 from bringup.report.html import render_page
-from bringup.report.terminal import say, styled, table, whole
+from bringup.report.terminal import say, say_verdict, styled, table, whole
 from bringup.report.text import Rows, byte_size, counted, located
 
 if TYPE_CHECKING:
     from rich.console import Console
 
 SHOWN = 20
+SHOWN_PORTS = 8  # more inputs and outputs than this are among the details
 SHOWN_OPERATORS = 16
 _QUANTISATION = ("QuantizeLinear", "DequantizeLinear")
 
@@ -21,25 +22,31 @@ Table = tuple[list[str], list[list[str]]]
 
 
 def show(result: InspectResult, console: Console) -> None:
-    say(console, whole(result.path, "bold"), f": {_summary(result)}")
-    _print(console, _interface(result))
-    if result.nodes:
-        counts = [f"{op} {count:,}" for op, count in result.operators.items()]
-        console.print()
-        say(
-            console,
-            styled("Operators: ", "quiet"),
-            ", ".join(counts[:SHOWN_OPERATORS] + ["..."] * bool(counts[SHOWN_OPERATORS:])),
-        )
-        shown = _nodes_shown(result.nodes)
-        _print(console, _table(shown, {title: cell for title, cell in _NODE_COLUMNS.items() if title not in _DETAILS}))
-        if len(shown) < len(result.nodes):
-            say(
-                console,
-                styled(f"and {len(result.nodes) - len(shown):,} more nodes, in the report and nodes.csv", "quiet"),
-            )
+    say_verdict(console, whole(result.path, "bold"), f": {_summary(result)}")
     if placement := _placement(result):
         say(console, styled(placement, "bad" if result.failure else ""))
+    if _has_few_ports(result):
+        _print(console, _interface(result))
+    else:
+        say(console, f"It has {counted(len(result.inputs), 'input')} and {counted(len(result.outputs), 'output')}.")
+    if result.nodes:
+        counts = [f"{op} {count:,}" for op, count in result.operators.items()]
+        shown = counts[:SHOWN_OPERATORS] + ["..."] * bool(counts[SHOWN_OPERATORS:])
+        console.print()
+        say(console, styled("Operators: ", "quiet"), ", ".join(shown))
+
+
+def show_details(result: InspectResult, console: Console) -> None:
+    if not _has_few_ports(result):
+        _print(console, _interface(result))
+    shown = _nodes_shown(result.nodes)
+    _print(console, _table(shown, {title: cell for title, cell in _NODE_COLUMNS.items() if title not in _DETAILS}))
+    if rest := len(result.nodes) - len(shown):
+        say(console, styled(f"and {counted(rest, 'more node')}, in the report and nodes.csv", "quiet"))
+
+
+def _has_few_ports(result: InspectResult) -> bool:
+    return len(result.inputs) + len(result.outputs) <= SHOWN_PORTS
 
 
 def _nodes_shown(nodes: Sequence[InspectedNode]) -> list[InspectedNode]:

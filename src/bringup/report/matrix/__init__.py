@@ -10,10 +10,10 @@ from bringup.report.bench.text import TONES
 from bringup.report.html import render_page
 from bringup.report.matrix import text
 from bringup.report.matrix.exports import csv_table, junit, markdown
-from bringup.report.matrix.terminal import show
+from bringup.report.matrix.terminal import show, show_details
 from bringup.report.text import Rows, printable
 
-__all__ = ["files", "page", "resume_options", "show"]
+__all__ = ["files", "page", "resume_options", "show", "show_details"]
 
 CHARTED_ROWS = 60
 

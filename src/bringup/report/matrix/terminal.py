@@ -6,42 +6,48 @@ from itertools import groupby
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
-from bringup.core.results.matrix import MatrixResult
+from bringup.core.results.matrix import Cell, MatrixResult
 from bringup.report.bench.text import TONES
 from bringup.report.columns import Table
 from bringup.report.matrix import text
-from bringup.report.terminal import say, styled, table
+from bringup.report.terminal import say, say_verdict, styled, table
 from bringup.report.text import counted
 
 SHOWN_REASONS = 12
+IN_THE_ANSWER = 2  # of the reasons, the doubts and the changes, each
 
 
 def show(result: MatrixResult, console: Console) -> None:
+    verdict = text.headline(result) + ("." if result.changes is None else f". {text.baseline_verdict(result)}.")
+    say_verdict(console, styled(verdict, "bold" if text.tone(result) == "good" else text.tone(result)))
+    console.print()
+    _show_findings(result, slice(IN_THE_ANSWER), console)
+
+
+def show_details(result: MatrixResult, console: Console) -> None:
     console.print(fitted_table(result, text.lines(result), console.width))
     console.print()
-    _show_reasons(result, console)
-    for doubt in text.doubts(result):
-        say(console, styled("warning: ", "warn"), doubt)
+    _show_findings(result, slice(IN_THE_ANSWER, None), console)
+    if rest := text.explanations(result)[SHOWN_REASONS:]:
+        say(console, styled(f"The report has {counted(len(rest), 'more reason')}.", "quiet"))
     for note in text.row_notes(result):
         say(console, styled(note, "quiet"))
-    if result.changes is not None:
-        console.print()
-        for label, worse, detail in text.change_lines(result):
-            say(console, styled(f"{label}: ", "bad" if worse else "quiet"), detail)
-    console.print()
-    verdict = text.headline(result) + ("." if result.changes is None else f". {text.baseline_verdict(result)}.")
-    say(console, styled(verdict, "bold" if text.tone(result) == "good" else text.tone(result)))
 
 
-def _show_reasons(result: MatrixResult, console: Console) -> None:
-    explanations = text.explanations(result)
-    for remedy, alike in groupby(explanations[:SHOWN_REASONS], key=lambda explanation: explanation[2].remedy):
+def _show_findings(result: MatrixResult, part: slice, console: Console) -> None:
+    for label, worse, detail in text.change_lines(result)[part]:
+        say(console, styled(f"{label}: ", "bad" if worse else "quiet"), detail)
+    _show_reasons(text.explanations(result)[:SHOWN_REASONS][part], console)
+    for doubt in text.doubts(result)[part]:
+        say(console, styled("warning: ", "warn"), doubt)
+
+
+def _show_reasons(explanations: Sequence[tuple[str, str, Cell]], console: Console) -> None:
+    for remedy, alike in groupby(explanations, key=lambda explanation: explanation[2].remedy):
         for status, models, cell in alike:
             say(console, styled(f"{status}: ", TONES[status]), styled(models, "bold"), f": {cell.reason}")
         if remedy:
             say(console, styled(f"  {remedy}", "quiet"))
-    if rest := explanations[SHOWN_REASONS:]:
-        say(console, styled(f"The report has {counted(len(rest), 'more reason')}.", "quiet"))
 
 
 def fitted_table(result: MatrixResult, lines: Sequence[Sequence[text.Entry]], width: int) -> RenderableType:

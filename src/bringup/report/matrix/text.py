@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from bringup.core.results.bench import FINDINGS
 from bringup.core.results.matrix import REGRESSIONS, Cell, Change, MatrixResult, Row, Uncompared
-from bringup.report.text import counted
+from bringup.report.text import counted, listing
 
 CHANGE_LABELS = {"fails": "newly fails", "falls-back": "newly falls back", "unavailable": "now unavailable"}
 DESCRIPTION = ("model", "runtime", "input shape", "variant")
@@ -171,8 +171,7 @@ def explanations(result: MatrixResult) -> list[tuple[str, str, Cell]]:
     explained: list[tuple[str, str, Cell]] = []
     for _, members in sorted(groups.items(), key=lambda group: group[0][0] is None):
         cell = members[0][0].cells[members[0][1]]
-        *others, last = dict.fromkeys(device.upper() for _, device in members)
-        places = f"{', '.join(others)} and {last}" if others else last
+        places = listing(dict.fromkeys(device.upper() for _, device in members))
         explained.append((cell.status, f"{_affected_models(result, [row for row, _ in members])}, {places}", cell))
     return explained
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from bringup.core.results.replay import Answer, AnswerPair, ReplayResult
 from bringup.report import runs
-from bringup.report.terminal import say, styled, whole
+from bringup.report.terminal import say, say_verdict, styled, whole
 from bringup.report.text import Rows
 
 if TYPE_CHECKING:
@@ -29,10 +29,12 @@ def headline(result: ReplayResult) -> tuple[str, str]:
 
 
 def show(result: ReplayResult, console: Console) -> None:
-    runs.show_difference(result, ("Record", "Replay"), console)
-    console.print()
-    say(console, styled(*headline(result)))
+    say_verdict(console, styled(*headline(result)))
     say(console, styled("The new result: ", "quiet"), whole(result.rerun))
+
+
+def show_details(result: ReplayResult, console: Console) -> None:
+    runs.show_difference(result, ("Record", "Replay"), console)
 
 
 def page(result: ReplayResult) -> str:

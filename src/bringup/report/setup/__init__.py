@@ -6,7 +6,7 @@ from rich.console import Console
 
 from bringup.core.results.setup import SetupResult
 from bringup.report.html import render_page
-from bringup.report.terminal import say, styled, table
+from bringup.report.terminal import say, say_verdict, styled, table
 from bringup.report.text import Rows, byte_size
 
 _RUNTIME_HEADERS = ("runtime", "version", "checked", "devices")
@@ -14,9 +14,12 @@ _PART_HEADERS = ("part", "on the board>", "sent>", "from")
 
 
 def show(result: SetupResult, console: Console) -> None:
-    say(console, styled(_headline(result), "good" if result.runtimes else "bold"))
+    say_verdict(console, styled(_headline(result), "good" if result.runtimes else "bold"))
     for line in _details(result):
         say(console, line)
+
+
+def show_details(result: SetupResult, console: Console) -> None:
     for headers, rows in _tables(result).items():
         drawn = table(*headers)
         for row in rows:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from bringup.core.results.speedup import SpeedupResult, Trial
-from bringup.report.speedup.terminal import show
+from bringup.report.speedup.terminal import show, show_details
 from bringup.report.speedup.text import rounds_needed
 from bringup.report.text import Rows
 
-__all__ = ["files", "page", "resume_options", "show"]
+__all__ = ["files", "page", "resume_options", "show", "show_details"]
 
 MOST_POINTS = 20_000
 

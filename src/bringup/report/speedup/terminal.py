@@ -1,4 +1,4 @@
-"""A speedup in the terminal: a table for each data set, the builds, then the answer."""
+"""The answer with a row for each variant. The details are the data sets and the builds."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from bringup.core.results.speedup import SpeedupResult
 from bringup.report.speedup import text
-from bringup.report.terminal import say, styled, table, whole
+from bringup.report.terminal import say, say_verdict, styled, table, whole
 from bringup.report.text import byte_size, duration
 
 if TYPE_CHECKING:
@@ -16,8 +16,30 @@ LOG_LINES = 8
 
 
 def show(result: SpeedupResult, console: Console) -> None:
+    headline, tone = text.headline(result)
+    say_verdict(console, styled(headline, "bold" if tone == "quiet" else tone))
+    for sentence in text.conclusions(result):
+        say(console, "  ", sentence)
+    if len(result.trials) == 1:
+        _show_trials(result, console)
+    elif result.comparisons:
+        _show_summary(result, console)
+
+
+def show_details(result: SpeedupResult, console: Console) -> None:
+    if len(result.trials) > 1:
+        _show_trials(result, console)
+    if any(variant.size_bytes for variant in result.variants):
+        _show_builds(result, console)
+    if any(trial.rounds for trial in result.trials):
+        console.print()
+        say(console, styled(text.confidence(result), "quiet"))
+
+
+def _show_trials(result: SpeedupResult, console: Console) -> None:
     told: set[tuple[str, str]] = set()
     for index, trial in enumerate(result.trials):
+        console.print()
         say(console, styled(trial.dataset or "Times", "bold"), styled(f"  {text.method(trial)}", "quiet"))
         entries = text.entries(result, index)
         _show_times(entries, console)
@@ -28,15 +50,13 @@ def show(result: SpeedupResult, console: Console) -> None:
         if (first := entries[trial.baseline]).cell.failure and (first.name, first.cell.reason) not in told:
             told.add((first.name, first.cell.reason))
             _show_reason(first, first.cell.reason, console)
-        console.print()
-    if any(variant.size_bytes for variant in result.variants):
-        _show_builds(result, console)
-    headline, tone = text.headline(result)
-    say(console, styled(headline, "bold" if tone == "quiet" else tone))
-    for sentence in text.conclusions(result):
-        say(console, "  ", sentence)
-    if any(trial.rounds for trial in result.trials):
-        say(console, styled(text.confidence(result), "quiet"))
+
+
+def _show_summary(result: SpeedupResult, console: Console) -> None:
+    drawn = table("Variant", "Speedup>", f"Of {len(result.trials)} data sets")
+    for row in text.summary(result):
+        drawn.add_row(*map(styled, row))
+    console.print("", drawn, sep="\n")
 
 
 def _show_times(entries: list[text.Entry], console: Console) -> None:
@@ -80,5 +100,4 @@ def _show_builds(result: SpeedupResult, console: Console) -> None:
     drawn = table("Variant", *columns)
     for variant, *cells in zip(result.variants, *columns.values(), strict=True):
         drawn.add_row(styled(text.name(variant.name)), *map(styled, cells))
-    console.print(drawn)
-    console.print()
+    console.print("", drawn, sep="\n")

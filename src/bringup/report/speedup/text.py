@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -35,6 +36,16 @@ def entries(result: SpeedupResult, index: int) -> list[Entry]:
         Entry(name(variant.name), cell, comparison)
         for variant, cell, comparison in zip(result.variants, trial.cells, comparisons, strict=False)
     ]
+
+
+def summary(result: SpeedupResult) -> Iterator[tuple[str, str, str]]:
+    """Each variant over all data sets: its name, its least and greatest speedup, and how often it got each verdict."""
+    for variant in dict.fromkeys(one.variant for one in result.comparisons):
+        own = [one for one in result.comparisons if one.variant == variant]
+        speedups = sorted(one.speedup for one in own if one.speedup is not None)
+        span = " to ".join(dict.fromkeys(map(factor, speedups[:1] + speedups[-1:])))
+        verdicts = Counter(one.verdict for one in own).most_common()
+        yield name(variant), span or "-", ", ".join(f"{verdict} on {count}" for verdict, count in verdicts)
 
 
 def factor(speedup: float | None) -> str:

@@ -26,6 +26,12 @@ def show(result: TriageResult, console: Console) -> None:
     terminal.show(result, console)
 
 
+def show_details(result: TriageResult, console: Console) -> None:
+    from bringup.report.triage import terminal
+
+    terminal.show_details(result, console)
+
+
 def page(result: TriageResult) -> str:
     from bringup.report.html import render_page
     from bringup.report.triage import timeline

@@ -1,10 +1,10 @@
-"""The root cause in full, and a line for each other fault."""
+"""The answer is the root cause and what to do. The details are the rest of its evidence, and the other faults."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from bringup.core.results.triage import Evidence, Fault, KernelCode, TriageResult
+from bringup.core.results.triage import Cause, Evidence, Fault, KernelCode, TriageResult
 from bringup.report.terminal import say, say_verdict, styled, table, whole
 from bringup.report.text import counted
 from bringup.report.triage.text import facts, headline, ranked, tone, where
@@ -16,44 +16,71 @@ MAX_LISTED = 16
 MAX_PLACES = 6
 MAX_QUOTED = 6
 MAX_QUOTE = 400
+IN_THE_ANSWER = 2  # of the quoted lines and the causes, each
+MAIN_FACTS = ("Operator", "Error", "Source")
 
 
 def show(result: TriageResult, console: Console) -> None:
     if result.root_cause is None:
         say_verdict(console, styled(headline(result), tone(result)))
-    else:
+        _show_unexplained(result, console)
+        return
+    fault = result.faults[result.root_cause]
+    say_verdict(console, styled(("Root cause: " if result.faults[1:] else "") + headline(result), "bad"))
+    say(console, fault.explanation)
+    main_facts = [(label, value) for label, value in facts(fault) if label in MAIN_FACTS]
+    _show_facts([*main_facts, ("Evidence", _places(fault.evidence))], console)
+    if fault.core_ids is None:  # a core's record says nothing until it is decoded
+        _quote(fault.evidence[:IN_THE_ANSWER], [], console)
+    _show_causes("Likely causes", fault.causes[:IN_THE_ANSWER], console)
+    _heading("Next steps", console)
+    for number, step in enumerate(fault.next_steps, 1):
+        say(console, f"  {number}. ", step)
+
+
+def show_details(result: TriageResult, console: Console) -> None:
+    if result.root_cause is not None:
         (_, root), *others = ranked(result)
-        say_verdict(console, styled(("Root cause: " if others else "") + headline(result), "bad"))
-        _show_fault(root, console)
+        _show_evidence(root, console)
         if others:
             _show_others(others, root, console)
-    if result.unexplained:
-        _heading(counted(len(result.unexplained), "unexplained error line"), console)
-        for line in result.unexplained[:MAX_QUOTED]:
-            say(console, styled(f"  {_places([line], short=True)}  ", "quiet"), _shortened(line.text))
-        if len(result.unexplained) > MAX_QUOTED:
-            say(console, styled(f"and {len(result.unexplained) - MAX_QUOTED:,} more in the report", "quiet"))
+        _show_unexplained(result, console)
     if result.collection:
         console.print()
         say(console, styled("Collected: ", "quiet"), whole(result.collection))
 
 
-def _show_fault(fault: Fault, console: Console) -> None:
-    say(console, fault.explanation)
-    console.print()
-    for label, value in [*facts(fault), ("Evidence", _places(fault.evidence))]:
+def _show_unexplained(result: TriageResult, console: Console) -> None:
+    if result.unexplained:
+        _heading(counted(len(result.unexplained), "unexplained error line"), console)
+    for line in result.unexplained[:MAX_QUOTED]:
+        say(console, styled(f"  {_places([line], short=True)}  ", "quiet"), _shortened(line.text))
+    if len(result.unexplained) > MAX_QUOTED:
+        say(console, styled(f"and {len(result.unexplained) - MAX_QUOTED:,} more in the report", "quiet"))
+
+
+def _show_facts(rows: list[tuple[str, str]], console: Console) -> None:
+    for label, value in rows:
         say(console, styled(f"  {label:<10}", "quiet"), value)
+
+
+def _show_causes(title: str, causes: list[Cause], console: Console) -> None:
+    if causes:
+        _heading(title, console)
+    for cause in causes:
+        say(console, "  - ", cause.text, styled(f" ({_places(cause.evidence, short=True)})", "quiet"))
+
+
+def _show_evidence(fault: Fault, console: Console) -> None:
+    """All that the answer leaves out."""
+    if other_facts := [(label, value) for label, value in facts(fault) if label not in MAIN_FACTS]:
+        _heading("About the fault", console)
+        _show_facts(other_facts, console)
     if fault.code:
         _show_code(fault.code, console)
-    if fault.core_ids is None:  # a core's record is decoded above
+    if fault.core_ids is None:
         _show_lines(fault, console)
-    if fault.causes:
-        _heading("Likely causes", console)
-        for cause in fault.causes:
-            say(console, "  - ", cause.text, styled(f" ({_places(cause.evidence, short=True)})", "quiet"))
-    _heading("Next steps", console)
-    for number, step in enumerate(fault.next_steps, 1):
-        say(console, f"  {number}. ", step)
+    _show_causes("Other possible causes", fault.causes[IN_THE_ANSWER:], console)
     if fault.checks:
         _heading("Checks", console)
         for check in fault.checks:
@@ -72,11 +99,16 @@ def _show_lines(fault: Fault, console: Console) -> None:
     )
     places = {(line.file, line.line) for line in cited}
     around = [line for line in fault.context if (line.file, line.line) not in places]
-    _heading("In the log", console)
+    if around or cited[IN_THE_ANSWER:]:
+        _heading("In the log", console)
+        _quote(cited, around, console)
+
+
+def _quote(cited: list[Evidence], around: list[Evidence], console: Console) -> None:
     for line in sorted(cited + around, key=lambda line: (line.file, line.line)):
         mark = ">" if around and line not in around else " "
         text = _shortened(line.text)
-        say(console, styled(f"{mark} {line.line:>6}  ", "quiet"), styled(text, "quiet") if line in around else text)
+        say(console, styled(f"{mark} {line.line:>8}  ", "quiet"), styled(text, "quiet") if line in around else text)
 
 
 def _shortened(text: str) -> str:

@@ -1,0 +1,68 @@
+"""A whole result in the terminal, laid out so that its answer is on the screen when the command ends."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from rich.text import Text
+
+from bringup.core.results.base import Result
+from bringup.core.results.compare import LAYER_TIMES_NOTE
+from bringup.report.kinds import drawer, resume_command
+from bringup.report.terminal import Terminal, open_console, say, styled, whole
+from bringup.results.store import REPORT_FILE
+
+PROMPT_LINES = 1
+_ROUGH_TIMES = "Layer times are rough; see the report."
+
+
+def show_result(result: Result, folder: Path) -> None:
+    """The answer, then its details. Where those would push the answer off the screen, they go before it."""
+    console = open_console()
+    console.names += [*result.command, result.directory, str(folder), *(source.path for source in result.sources)]
+    with console.capture() as answer:
+        drawer(result).show(result, console)
+    with console.capture() as details:
+        drawer(result).show_details(result, console)
+    with console.capture() as notes:
+        for note in _brief_notes(result.notes):
+            say(console, styled("note: ", "warn"), note)
+    with console.capture() as closing:
+        _show_closing(result, folder, console)
+
+    first, rest, last = answer.get(), [details.get(), notes.get()], closing.get()
+    if _fits(_joined(first, *rest, last), console):
+        console.file.write(_joined(first, *rest, last))
+        return
+    if not _fits(_joined(first, last), console):
+        with console.capture() as verdict:
+            say(console, console.verdict)
+        last = verdict.get() + last
+    rule = "=" * console.width + "\n" if "".join(rest).strip() else ""
+    console.file.write(_joined(*rest, rule + first, last))
+
+
+def _brief_notes(notes: list[str]) -> list[str]:
+    """With the many notes on the profilers' figures folded into one. The report has them all."""
+    folded = (_ROUGH_TIMES if note.startswith(LAYER_TIMES_NOTE) else note for note in notes)
+    return list(dict.fromkeys(folded))
+
+
+def _show_closing(result: Result, folder: Path, console: Terminal) -> None:
+    if command := resume_command(result, folder):
+        say(console, styled("To continue: ", "quiet"), whole(command))
+    say(console, styled("Report: " if result.complete else "Unfinished report: ", "quiet"), whole(folder / REPORT_FILE))
+
+
+def _joined(*parts: str) -> str:
+    """With one empty line between them."""
+    return "\n\n".join(filter(None, (part.strip("\n") for part in parts))) + "\n"
+
+
+def _fits(printed: str, console: Terminal) -> bool:
+    """A file or a pipe is read from its top, so anything fits there."""
+    if not console.file.isatty():
+        return True
+    widths = [line.cell_len for line in Text.from_ansi(printed.removesuffix("\n")).split(allow_blank=True)]
+    continued = sum((width - 1) // console.width for width in widths if width)  # the terminal wraps a long command
+    return len(widths) + continued + PROMPT_LINES <= console.height
