@@ -116,7 +116,7 @@ def test_the_terminal_leads_with_the_verdict_and_stays_short():
     ]
     assert len(lines) < 35
     rows = {cells[0]: cells[1:] for cells in map(str.split, lines) if cells}
-    assert rows["3210"][:6] == ["/block.3210/Conv", "suspect", "7.2", "50.0", "7.5", "0.900000"]
+    assert rows["3210"][:6] == ["/block.3210/Conv", "Conv", "suspect", "7.2", "50.0", "7.5"]
     assert {"3209", "3211"} <= rows.keys()
 
 

@@ -14,7 +14,7 @@ import bringup
 from bringup.core.errors import InputError
 from bringup.core.progress import silent
 from bringup.jobs.matrix.discovery import Search
-from bringup.report.matrix import show
+from bringup.report.matrix import show_details
 from bringup.report.terminal import open_console
 from tests.support import vendor_programs as stand_ins
 from tests.support.boards import wait_until
@@ -275,7 +275,7 @@ def test_hostile_names_stay_text_and_the_table_fits(cli, moody, tmp_path, open_r
     console = open_console()
     console.width = 60
     with console.capture() as shown:
-        show(bringup.load(tmp_path / "out"), console)
+        show_details(bringup.load(tmp_path / "out"), console)
     table = shown.get().partition("\n\n")[0]
     assert max(map(len, table.splitlines())) <= 60
     assert "wrong" in table
