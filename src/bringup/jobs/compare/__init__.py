@@ -28,6 +28,8 @@ task         What the outputs are for, such as detection. Its *figures*, such as
 docs/internals/compare.md explains the method at length.
 """
 
-from bringup.jobs.compare.job import compare
+from bringup.jobs.compare.job import compare, run_request
+from bringup.jobs.compare.memory.estimate import MemoryEstimate, estimate_memory
+from bringup.jobs.compare.request import CompareRequest, SideRequest
 
-__all__ = ["compare"]
+__all__ = ["CompareRequest", "MemoryEstimate", "SideRequest", "compare", "estimate_memory", "run_request"]

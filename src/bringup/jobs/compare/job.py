@@ -141,14 +141,15 @@ def compare(
 
 def _compare(request: CompareRequest, extract: PathLike | None, hash_all: bool, progress: Progress) -> CompareResult:
     if extract is None:
-        return _run_and_record(request, hash_all, progress)
+        return run_request(request, progress, hash_all=hash_all)
     check_destination(Path(extract))
     with scratch_folder() as staging:
-        result = _run_and_record(dataclasses.replace(request, staging=staging), hash_all, progress)
+        result = run_request(dataclasses.replace(request, staging=staging), progress, hash_all=hash_all)
         return delivered(result, Path(extract))
 
 
-def _run_and_record(request: CompareRequest, hash_all: bool, progress: Progress) -> CompareResult:
+def run_request(request: CompareRequest, progress: Progress, *, hash_all: bool = False) -> CompareResult:
+    """`compare` for another job, whose arguments are checked already."""
     # The files are hashed while the comparison runs.
     hashing = ThreadPoolExecutor(1)
     identities = hashing.submit(_identify, request, hash_all)
@@ -185,6 +186,8 @@ def _run_isolated(request: CompareRequest, progress: Progress) -> CompareResult:
     from bringup.runtimes.isolation import isolated
 
     try:
+        if request.in_child:
+            return _run_pipeline(request, progress)
         return isolated(_run_pipeline, request, timeout_s=request.run_options.timeout_s, progress=progress)
     except RunError as error:
         reference, candidate = Side(path=str(request.reference.path)), Side(path=str(request.candidate.path))

@@ -28,8 +28,9 @@ def wants_layer_times(comparison: Comparison, result: CompareResult) -> bool:
 
 def with_layer_times(comparison: Comparison, result: CompareResult, progress: Progress) -> CompareResult:
     progress(Step("timing the layers"))
+    request = comparison.request
     reference_feeds, candidate_feeds = comparison.feeds(0)
-    reference_times = _node_times(comparison.plan.reference, reference_feeds)
+    reference_times = _node_times(comparison.plan.reference, reference_feeds) if request.reference_times else {}
     candidate_times = _node_times(comparison.plan.candidate, candidate_feeds)
     layers = [
         replace(

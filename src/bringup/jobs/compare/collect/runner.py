@@ -12,12 +12,12 @@ import numpy as np
 from bringup.accuracy.layout import align
 from bringup.core.errors import InputError
 from bringup.core.graph import TensorInfo
+from bringup.core.keeper import Keeper
 from bringup.core.progress import Progress, Step
 from bringup.core.tensor import Feeds, Tensor
 from bringup.jobs.compare.collect.cut_reference import CutReference, Fed, OwnOutputs
 from bringup.jobs.compare.comparison import Comparison
 from bringup.jobs.compare.memory.budget import tensor_bytes
-from bringup.jobs.compare.memory.keeper import Keeper
 from bringup.jobs.compare.memory.windows import Loader, Part
 from bringup.jobs.compare.plan import PlannedLayer
 from bringup.jobs.compare.sources import LiveSource, Reader

@@ -58,6 +58,7 @@ def _suspects(verdict: Verdict, runner: Runner, progress: Progress) -> list[Susp
         run = runner.run_sample(worst.sample if worst else 0)
         progress(Step("looking for a faulty fusion"))
         return [*suspects, locate_fusion(plan, measurements, output, run)]
-    if verdict.losses_add_up or (suspects and any(judged.imprecise for judged in verdict.outputs)):
+    losses_may_matter = verdict.losses_add_up or (suspects and any(judged.imprecise for judged in verdict.outputs))
+    if losses_may_matter and verdict.comparison.request.rank_losses:
         return with_largest_losses(suspects, verdict, runner, progress)
     return suspects

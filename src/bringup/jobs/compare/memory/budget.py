@@ -90,7 +90,7 @@ def plan_memory(comparison: Comparison) -> Budget:
     plan, given = comparison.plan, comparison.request.max_memory
     limit = given or int(SHARE_OF_FREE * free_bytes())
     by_tensor = _counts(comparison, limit)
-    counts = {layer.index: by_tensor.get(_subgraph(plan, layer).output, 0) for layer in plan.comparable_layers()}
+    counts = _layer_counts(plan, by_tensor)
     needs = _needs(comparison, counts, by_tensor)
     to_profile = needs.program + needs.profiling
     if given and comparison.request.layer_times and given < to_profile > needs.least:
@@ -136,6 +136,16 @@ def tensor_bytes(plan: LayerPlan, side: Source, counts: Mapping[int, int]) -> di
         for layer in plan.comparable_layers()
     }
     return {name: count * _ITEM_BYTES.get(side.graph.info(name).dtype or "", 4) for name, count in names.items()}
+
+
+def exact_needs(comparison: Comparison) -> _Needs:
+    """With no size guessed that can be measured."""
+    by_tensor = _counts(comparison, limit=0)
+    return _needs(comparison, _layer_counts(comparison.plan, by_tensor), by_tensor)
+
+
+def _layer_counts(plan: LayerPlan, by_tensor: Mapping[str, int]) -> dict[int, int]:
+    return {layer.index: by_tensor.get(_subgraph(plan, layer).output, 0) for layer in plan.comparable_layers()}
 
 
 def _needs(comparison: Comparison, counts: Mapping[int, int], by_tensor: Mapping[str, int]) -> _Needs:

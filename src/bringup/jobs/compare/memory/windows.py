@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
+from bringup.core.keeper import Keeper
 from bringup.core.memory import release_freed
 from bringup.core.model import Model
 from bringup.core.tensor import Array, Feeds
 from bringup.formats.models import build_model
 from bringup.graph.edit import part_of
 from bringup.jobs.compare.memory.budget import Budget, in_windows
-from bringup.jobs.compare.memory.keeper import Keeper
 from bringup.jobs.compare.sources import LiveSource
 from bringup.runtimes.base import Arithmetic, TimesNodes
 
