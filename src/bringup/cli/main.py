@@ -14,6 +14,7 @@ from typing import Any
 
 import click
 
+from bringup.cli.help import HelpFormatter
 from bringup.cli.interrupts import INTERRUPTED, exit_on_interrupt, raise_on_interrupt, was_interrupted
 from bringup.cli.options import warn_of_repeat
 from bringup.cli.streams import ClosedPipe, flush_output, guard_streams
@@ -118,6 +119,7 @@ def run(arguments: list[str]) -> int:
 
 
 def _invoke(arguments: list[str]) -> int:
+    click.Context.formatter_class = HelpFormatter
     try:
         status = command.main(arguments, prog_name="bringup", standalone_mode=False, obj=["bringup", *arguments])
     except (click.ClickException, BringupError):
