@@ -75,6 +75,11 @@ def test_a_repair_that_misses_its_goal_suggests_a_larger_size():
     assert suggested(stamped(result)) == [["fix", *GIVEN, "--max-size", "1.80x"]]
 
 
+def test_a_result_from_another_folder_goes_there_first():
+    (command,) = next_steps.commands(comparison(directory="/data/my project")).values()
+    assert shlex.split(command) == ["cd", "/data/my project", "&&", "bringup", "fix", *GIVEN]
+
+
 @pytest.mark.parametrize("origin", [{"author": "a stranger"}, {"command": []}])
 def test_only_the_users_own_command_line_is_suggested(origin):
     assert suggested(comparison(**origin)) == []

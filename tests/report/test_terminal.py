@@ -13,6 +13,7 @@ from contextlib import redirect_stdout, suppress
 from functools import cache
 from pathlib import Path
 
+import click
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -21,10 +22,12 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from bringup.cli.delivery import present
+from bringup.cli.main import run
 from bringup.core.results.base import KINDS
 from bringup.report.kinds import drawer
 from bringup.report.terminal import THEME, say, styled, table
 from bringup.results.store import decode
+from tests.compatibility import listing
 from tests.compatibility.update import STORED
 from tests.support import states
 
@@ -244,8 +247,31 @@ def test_names_that_differ_only_near_their_start_stay_apart():
     assert len(set(console.file.getvalue().splitlines()[2:])) == 3
 
 
-def test_notes_on_layer_times_take_one_line(printed):
+def test_notes_on_layer_times_become_one_word_above_them(printed):
     notes = ["Layer times: the reference's sum to 90%.", "The inputs are random.", "Layer times: they vary."]
-    lines = printed(replace(long_named("compare"), notes=notes), 80).splitlines()
-    shown = [line for line in lines if line.startswith("note:")]
-    assert shown == ["note: Layer times are rough; see the report.", "note: The inputs are random."]
+    result = states.stored("compare")
+    layers = [replace(layer, candidate_time_us=5.0) for layer in result.layers]
+    shown = printed(replace(result, layers=layers, notes=notes), 120)
+    assert [line for line in shown.splitlines() if line.startswith("note:")] == ["note: The inputs are random."]
+    assert "rough" in shown
+
+
+def test_a_remedy_that_suspects_share_is_given_once(printed):
+    assert printed(many_suspects(), 80).count("Try: ") == 1
+
+
+@pytest.mark.parametrize("columns", [60, 80])
+def test_help_breaks_no_word_or_flag(monkeypatch, capsys, columns):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    for path, command in listing.commands():
+        assert run([*path.split()[1:], "--help"]) == 0
+        shown = capsys.readouterr().out
+        prose = [line for line in shown.splitlines() if "bringup " not in line]  # an example is never broken
+        assert max(map(len, prose)) <= columns, path
+        options = [option for option in command.params if isinstance(option, click.Option) and not option.hidden]
+        written = " ".join(part.help or "" for part in (command, *options))
+        assert set(written.replace("\b", "").split()) <= set(shown.split()), path
+
+
+def test_a_mistyped_command_gets_a_suggestion(cli):
+    assert "Did you mean 'bench'?" in cli("bnch").stderr

@@ -55,10 +55,19 @@ class LazyGroup(click.Group):
         return import_module(f"{self.package}.{cmd_name}").command if cmd_name in self.summaries else None
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in self.summaries and not ctx.resilient_parsing:
+            self._suggest(args[0], ctx)
         name, found, rest = super().resolve_command(ctx, args)
         if found and not isinstance(found, click.Group):
             _warn_of_repeats(found, rest, ctx)
         return name, found, rest
+
+    def _suggest(self, name: str, ctx: click.Context) -> None:
+        """Click looks for a near name only among the commands that are loaded."""
+        from difflib import get_close_matches
+
+        if close := get_close_matches(name, self.summaries, n=1):
+            ctx.fail(f"No such command {name!r}. Did you mean {close[0]!r}?")
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
@@ -137,11 +146,15 @@ def _invoke(arguments: list[str]) -> int:
 
 
 def _show_usage_error(error: click.ClickException) -> None:
-    from bringup.report.text import printable
+    from bringup.report.wrapping import tell
 
     shown = io.StringIO()
     error.show(shown)
-    print("\n".join(map(printable, shown.getvalue().splitlines())), file=sys.stderr)
+    if isinstance(error, click.exceptions.NoArgsIsHelpError):  # the help, which is laid out already
+        sys.stderr.write(shown.getvalue())
+        return
+    for line in shown.getvalue().splitlines():
+        tell(line)
 
 
 def print_error(error: BringupError) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -38,7 +39,12 @@ from bringup.results.store import (
     stored_results,
 )
 
-_kind = click.option("--kind", type=click.Choice(KINDS), help="Include only the results of this command.")
+_kind = click.option(
+    "--kind",
+    type=click.Choice(KINDS),
+    metavar="COMMAND",
+    help="Include only the results of this command, such as bench.",
+)
 _yes = click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
 
 
@@ -93,7 +99,10 @@ def show(run: str, redraw: bool, output: Path | None, as_json: bool) -> None:
 @click.argument("after")
 @answer_options
 def diff_runs(before: str, after: str, output: Path | None, as_json: bool) -> int:
-    """Show how two results differ, in their answers and their set-up. Exits with 1 if a verdict differs."""
+    """Show how two results differ.
+
+    It compares their verdicts, figures and set-up, and exits with 1 if a verdict differs.
+    """
     difference = diff(load(find_run(before)), load(find_run(after)))
     if not give_answer(difference, output, as_json):
         views.show_diff(difference, open_console())
@@ -106,7 +115,7 @@ def diff_runs(before: str, after: str, output: Path | None, as_json: bool) -> in
 @click.option("--csv", "as_csv", is_flag=True, help="Print the table as CSV.")
 @answer_options
 def table(runs: tuple[str, ...], kind: str | None, as_csv: bool, output: Path | None, as_json: bool) -> None:
-    """Show the verdicts and figures of many results in one table, with a column for each machine."""
+    """Show many results in one table, with a column for each machine."""
     stored = (result for _, result in _stored(kind) if kind or result.kind in MEASURED)
     rows = across_machines((load(find_run(run)) for run in runs) if runs else stored)
     if give_answer(rows, output, as_json, table=views.table_rows(rows)):
@@ -141,7 +150,10 @@ def replay_run(
     output: Path | None,
     as_json: bool,
 ) -> int:
-    """Run a result's command again, and say whether it reproduced and what differs in the set-up."""
+    """Run a result's command again, and say whether it reproduced.
+
+    It also lists what differs in the set-up.
+    """
     plan = plan_replay(
         find_run(run), directory=directory, target=target, ssh_config=ssh_config, python=python, trust=trust
     )
@@ -176,7 +188,10 @@ def share(
     output: Path | None,
     as_json: bool,
 ) -> None:
-    """Send results to a git remote, without user names, host names and home paths."""
+    """Send results to a git remote.
+
+    User names, host names and home paths are left out.
+    """
     paths = map(find_run, runs)
     parcels = list(dict.fromkeys(git.parcel(load(path), run_name(path), with_samples=with_samples) for path in paths))
     if dry_run:
@@ -215,7 +230,7 @@ def _stored(kind: str | None) -> Iterator[tuple[Path, Result]]:
 def _contents(result: Result) -> Iterator[str]:
     yield f"{result.kind} of {subject(result)}: {outcome(result)}"
     facts = {
-        "command": " ".join(result.command),
+        "command": shlex.join(result.command),
         "machine": machine(result.target),
         "versions": ", ".join(f"{name} {version}" for name, version in result.versions.items()),
         "names and hashes of": ", ".join(source.path for source in result.sources[:20]),

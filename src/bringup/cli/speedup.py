@@ -266,7 +266,7 @@ def command(
     PROGRAM is a C or C++ file, a folder, a CK program entry, or a TOML file that describes the whole experiment.
 
     \b
-      bringup speedup filter.c --flags=-O2 --flags=-O3 --dataset day.pgm --dataset night.pgm
+      bringup speedup filter.c --flags=-O2 --flags=-O3 --dataset day.pgm
       bringup speedup --command "sort -u words" --command "sort words | uniq"
       bringup speedup --model float.onnx --model int8.onnx --target ssh://board
     """

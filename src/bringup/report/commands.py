@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from collections.abc import Sequence
 
@@ -17,4 +18,6 @@ def follow_up(result: Result, *added: str, kind: str = "", without: Sequence[str
     if result.command[1:2] != [result.kind] or "--" in result.command or not is_own(result):
         return ""
     kept = without_options(result.command[2:], "-o", "--output", "--json", "--extract", *without)
-    return shlex.join(["bringup", kind or result.kind, *kept, *added])
+    command = shlex.join(["bringup", kind or result.kind, *kept, *added])
+    is_elsewhere = result.directory not in ("", os.getcwd())  # where its relative paths would not hold
+    return f"cd {shlex.quote(result.directory)} && {command}" if is_elsewhere else command

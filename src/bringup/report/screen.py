@@ -13,7 +13,6 @@ from bringup.report.terminal import Terminal, open_console, say, styled, whole
 from bringup.results.store import REPORT_FILE
 
 PROMPT_LINES = 1
-_ROUGH_TIMES = "Layer times are rough; see the report."
 
 
 def show_result(result: Result, folder: Path) -> None:
@@ -25,8 +24,7 @@ def show_result(result: Result, folder: Path) -> None:
     with console.capture() as details:
         drawer(result).show_details(result, console)
     with console.capture() as notes:
-        for note in _brief_notes(result.notes):
-            say(console, styled("note: ", "warn"), note)
+        _show_notes(result, console)
     with console.capture() as closing:
         _show_closing(result, folder, console)
 
@@ -42,10 +40,11 @@ def show_result(result: Result, folder: Path) -> None:
     console.file.write(_joined(*rest, rule + first, last))
 
 
-def _brief_notes(notes: list[str]) -> list[str]:
-    """With the many notes on the profilers' figures folded into one. The report has them all."""
-    folded = (_ROUGH_TIMES if note.startswith(LAYER_TIMES_NOTE) else note for note in notes)
-    return list(dict.fromkeys(folded))
+def _show_notes(result: Result, console: Terminal) -> None:
+    """The many notes on the profilers' figures are left to the report. The table of layers calls such times rough."""
+    for note in dict.fromkeys(result.notes):
+        if not note.startswith(LAYER_TIMES_NOTE):
+            say(console, styled("note: ", "warn"), note)
 
 
 def _show_closing(result: Result, folder: Path, console: Terminal) -> None:

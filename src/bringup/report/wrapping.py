@@ -15,8 +15,8 @@ from bringup.report.text import printable
 Span: TypeAlias = tuple[int, int]
 
 _COMMAND = (
-    r"bringup (?:compare|fix|dump|bench|matrix|speedup|triage|inspect|setup|runs) "
-    r"|pip install |python (?:-m |\S+\.py\b)|torch\.[\w.]+\("
+    r"bringup (?:compare|fix|dump|bench|matrix|speedup|triage|inspect|doctor|setup|runs) "
+    r"|cd .+ && |pip install |python (?:-m |\S+\.py\b)|torch\.[\w.]+\("
 )
 _PASTED = re.compile(
     r"`[^`]+`"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import shlex
 import threading
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -149,7 +150,8 @@ class WorkerClient:
             remedy = "name its Python with --python, or use a runtime that needs none (benchmark_model, snpe, qnn)"
             return MissingRuntime(f"cannot run {python}", subject=url, remedy=remedy)
         if self._status == ExitStatus(0) and not failure.timed_out:  # it answered, with a refusal
-            remedy = f"install it there with `{python} -m pip install {install}`, or name another Python with --python"
+            command = f"{shlex.quote(python)} -m pip install {install}"
+            remedy = f"install it there with `{command}`, or name another Python with --python"
             return MissingRuntime(f"the runtime does not load: {failure.cause}", subject=url, remedy=remedy)
         last_line = failure.log.strip().splitlines()[-1:]
         cause = f"the worker did not start under {python}: {(last_line or [failure.cause])[0]}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -105,7 +106,8 @@ def _setup(result: Result) -> dict[str, str]:
         facts |= {f"code of {one.name}": one.code_sha256[:16] for one in result.variants if one.code_sha256}
     else:
         facts |= {f"setting {name}": value for name, value in identity(result).settings.items()}
-        facts["command"] = without_options(result.command, "-o", "--output", "--json", "--target", "--extract")
+        words = without_options(result.command, "-o", "--output", "--json", "--target", "--extract")
+        facts["command"] = shlex.join(words)
     return {
         what: " ".join(map(str, value)) if isinstance(value, list) else str(value)
         for what, value in facts.items()

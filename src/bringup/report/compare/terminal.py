@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from bringup.core.results.compare import CompareResult, Layer, Suspect
+from bringup.core.results.compare import LAYER_TIMES_NOTE, CompareResult, Layer, Suspect
 from bringup.report.compare import next_steps, task_text, text
 from bringup.report.terminal import say, say_verdict, styled, table, whole
 from bringup.report.text import counted, duration
@@ -21,7 +21,17 @@ LAYERS = 10
 LOG_LINES = 8
 
 _USUAL_METRICS = ("sqnr_db", "cosine", "max_abs")
-_OPTIONAL_COLUMNS = ("ref. time", "max abs", "in top-5", "time", "worst sample", "cosine", "samples")
+_OPTIONAL_COLUMNS = (
+    "ref. time",
+    "rough\nref. time",
+    "max abs",
+    "in top-5",
+    "time",
+    "rough\ntime",
+    "worst sample",
+    "cosine",
+    "samples",
+)
 
 
 def show(result: CompareResult, console: Console) -> None:
@@ -34,7 +44,7 @@ def show(result: CompareResult, console: Console) -> None:
         say(console, advice)
     _show_failure(result, console)
     if result.suspects:
-        _show_suspect(result, 1, result.suspects[0], console)
+        _show_suspect(result, 1, result.suspects[0], console, remedy=True)
     else:
         _show_evidence(result, console)
     _show_commands(result, console)
@@ -53,22 +63,23 @@ def show_details(result: CompareResult, console: Console) -> None:
     _show_facts(result, console)
 
 
-def show_suspects(result: CompareResult, console: Console, *, skipped: int = 0) -> None:
+def show_suspects(result: CompareResult, console: Console, *, skipped: int = 0, remedies: bool = True) -> None:
     for rank, suspect in enumerate(result.suspects[skipped:SUSPECTS], skipped + 1):
-        _show_suspect(result, rank, suspect, console)
+        is_new = all(earlier.remedy != suspect.remedy for earlier in result.suspects[: rank - 1])
+        _show_suspect(result, rank, suspect, console, remedy=remedies and is_new)
     if rest := result.suspects[SUSPECTS:]:
         console.print()
         names = text.listed([text.suspect_name(result, suspect) for suspect in rest], 3)
         say(console, styled(f"The report has {counted(len(rest), 'more suspect')}: {names}.", "quiet"))
 
 
-def _show_suspect(result: CompareResult, rank: int, suspect: Suspect, console: Console) -> None:
+def _show_suspect(result: CompareResult, rank: int, suspect: Suspect, console: Console, *, remedy: bool) -> None:
     console.print()
     cause = f": {text.CAUSES[suspect.cause]} ({suspect.cause})"
     lead, nodes = text.suspect_lead(result, suspect), text.listed(suspect.nodes)
     say(console, f"{rank}. ", styled(lead or nodes, "bad"), styled(f", at {nodes}" if lead else "", "quiet"), cause)
     say(console, "   ", " ".join(filter(None, [suspect.evidence, text.effect(suspect)])))
-    if suspect.remedy:
+    if remedy and suspect.remedy:
         say(console, "   ", styled("Try: ", "bold"), suspect.remedy)
 
 
@@ -84,7 +95,10 @@ def _show_outputs(result: CompareResult, console: Console) -> None:
     if not result.outputs or result.failure:
         return
     headers, rows = text.output_table(result, _metrics_shown(result))
-    _print_table(console, headers, [[styled(cell) for cell in row] for row in rows[:OUTPUTS]])
+    kinds = [whole if header == "worst sample" else styled for header in headers]
+    _print_table(
+        console, headers, [[kind(cell) for kind, cell in zip(kinds, row, strict=True)] for row in rows[:OUTPUTS]]
+    )
     if len(rows) > OUTPUTS:
         say(console, styled(f"The report has {counted(len(rows) - OUTPUTS, 'more output')}.", "quiet"))
 
@@ -146,6 +160,7 @@ def _layer_columns(result: CompareResult, chosen: Sequence[int]) -> dict[str, li
     """The cells under each header."""
     layers, names = [result.layers[index] for index in chosen], text.layer_names(result)
     limit = "expected" if result.method == "own-error" else "least"
+    rough = "rough\n" if any(note.startswith(LAYER_TIMES_NOTE) for note in result.notes) else ""
     return {
         "#>": [str(index) for index in chosen],
         "layer": [names[index] for index in chosen],
@@ -159,8 +174,8 @@ def _layer_columns(result: CompareResult, chosen: Sequence[int]) -> dict[str, li
             ]
             for name in _metrics_shown(result)
         },
-        "time>": [duration(layer.candidate_time_us) for layer in layers],
-        "ref. time>": [duration(layer.reference_time_us) for layer in layers],
+        f"{rough}time>": [duration(layer.candidate_time_us) for layer in layers],
+        f"{rough}ref. time>": [duration(layer.reference_time_us) for layer in layers],
     }
 
 

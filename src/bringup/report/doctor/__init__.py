@@ -12,7 +12,7 @@ from bringup.report.text import Rows, byte_size, counted, listing
 
 
 def show(result: DoctorResult, console: Console) -> None:
-    say_verdict(console, styled(_headline(result), "bold"))
+    say_verdict(console, styled(headline(result), "bold"))
     remedies: dict[str, list[str]] = {}
     for check in (check for checks in _groups(result).values() for check in checks if check.remedy):
         remedies.setdefault(check.remedy, []).append(check.name)
@@ -49,7 +49,7 @@ def files(result: DoctorResult) -> dict[str, Rows]:
     return {"checks.csv": [("group", "name", "usable", "detail", "remedy"), *rows]}
 
 
-def _headline(result: DoctorResult) -> str:
+def headline(result: DoctorResult) -> str:
     facts = result.target or TargetFacts()
     place = "this machine" if facts.url == "local" else facts.url
     usable = [runtime.name for runtime in result.runtimes if runtime.usable]
@@ -70,7 +70,7 @@ def _facts(result: DoctorResult) -> dict[str, str]:
         "CPU": ", ".join(map(str, filter(None, cpu))),
         "features": " ".join(facts.cpu_features),
         "memory": facts.memory_bytes and byte_size(facts.memory_bytes),
-        "governor": facts.governor or "not exposed",
+        "CPU governor": facts.governor or "not reported",
         "hottest zone": heat and f"{max(heat.values()):.0f} °C ({max(heat, key=heat.__getitem__)})",
         "accelerators": "; ".join(facts.accelerators) or "none found",
     }

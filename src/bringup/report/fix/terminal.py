@@ -10,6 +10,7 @@ from bringup.report.compare import text as compare_text
 from bringup.report.compare.terminal import show_suspects
 from bringup.report.fix import text
 from bringup.report.terminal import say, say_verdict, styled, table, whole
+from bringup.report.text import counted
 
 SHOWN = 12
 
@@ -26,8 +27,8 @@ def show(result: FixResult, console: Console) -> None:
 
 def show_details(result: FixResult, console: Console) -> None:
     if result.diagnosis and result.diagnosis.suspects:
-        say(console, styled("What compare found", "bold"))
-        show_suspects(result.diagnosis, console)
+        say(console, styled(f"What was wrong, on {counted(result.diagnosis.samples, 'sample')}", "bold"))
+        show_suspects(result.diagnosis, console, remedies=not result.changes)
     _show_changes(result, console, skipped=1, most=SHOWN)
     if more := text.changes_or_advice(result)[SHOWN:]:
         say(console, f"and {len(more):,} more, in the report")

@@ -91,7 +91,8 @@ class Provider:
         if "qnn" not in _installed() and _qnn_plug_in() is None:
             raise NoSuchDevice(
                 "the QNN provider is not installed",
-                "pip install onnxruntime-qnn, or for a board: bringup setup --target T --runtime onnxruntime:qnn",
+                "run `pip install onnxruntime-qnn`, or for a board "
+                "`bringup setup --target BOARD --runtime onnxruntime:qnn`",
             )
         if _qnn_plug_in() and any(found.device.type.name.lower() == self.kind for found in _qnn_devices()):
             return
