@@ -73,8 +73,8 @@ def test_matrix_tells_int8_from_unsupported_from_float_and_a_crash_costs_one_cel
     assert {(row["runtime"], row["cells"]["cpu"]["status"]) for row in outcome.json["rows"][:3]} == {("vela", "ok")}
     assert ["lower bound" in " ".join(row["notes"]) for row in outcome.json["rows"][2:]] == [False, True]
     assert (
-        "simulated NPU; 1 fail, 1 fallback, 1 partial; 1 fail on the CPU; the outputs of 2 were not checked"
-        in cli("runs", "show", "out").stdout
+        "simulated NPU; 1 failed, 1 fell back to the CPU, 1 ran partly on the CPU; on the CPU, 1 failed; "
+        "the outputs of 2 were not checked" in cli("runs", "show", "out").stdout
     )
 
 

@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from bringup.core.results.replay import Answer, AnswerPair, Difference, LayerChange, ReplayResult, SetupChange
+from bringup.core.results.replay import (
+    Agreement,
+    Answer,
+    AnswerPair,
+    Difference,
+    LayerChange,
+    ReplayResult,
+    SetupChange,
+)
 from bringup.report.terminal import say, styled, table, whole
-from bringup.report.text import counted, duration
+from bringup.report.text import counted, duration, listing
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -15,6 +24,11 @@ if TYPE_CHECKING:
     from bringup.jobs.runs.overview import Listed, Row
 
 TONES = {"agrees": "good", "differs": "bad", "undecided": "warn"}
+_AGREEMENTS: dict[Agreement, str] = {
+    "differs": "changed",
+    "undecided": "could not be decided",
+    "agrees": "stayed the same",
+}
 MOST_AGREEING = 30
 LAYERS_SHOWN = 10
 
@@ -84,13 +98,29 @@ def show_table(rows: Sequence[Row], console: Console) -> None:
 
 def show_diff(difference: Difference, console: Console) -> None:
     show_difference(difference, ("Before", "After"), console)
+    console.print()
+    say(console, styled(_diff_headline(difference), TONES[difference.agreement]))
     if difference.unlike:
         say(
             console,
-            styled(f"These are different experiments: they differ in their {', '.join(difference.unlike)}.", "warn"),
+            styled(f"These are different experiments: they differ in their {listing(difference.unlike)}.", "warn"),
         )
     for reason in difference.unchecked:
         say(console, styled(f"They may be different experiments: {reason}.", "warn"))
+
+
+def _diff_headline(difference: Difference) -> str:
+    counts = Counter(pair.agreement for pair in difference.answers)
+    timings = Counter(pair.timing for pair in difference.answers)
+    clauses = [
+        *(f"{counts[agreement]} {words}" for agreement, words in _AGREEMENTS.items() if counts[agreement]),
+        *(f"{timings[timing]} got {timing}" for timing in ("slower", "faster") if timings[timing]),
+    ]
+    return (
+        f"Of {counted(len(difference.answers), 'answer')}, {listing(clauses)}."
+        if clauses
+        else "There is no answer to compare."
+    )
 
 
 def show_difference(difference: Difference | ReplayResult, sides: tuple[str, str], console: Console) -> None:
@@ -115,7 +145,7 @@ def _show_answers(answers: Sequence[AnswerPair], sides: tuple[str, str], console
 def _show_layers(layers: Sequence[LayerChange], sides: tuple[str, str], console: Console) -> None:
     for question in dict.fromkeys(layer.question for layer in layers):
         slower = [layer for layer in layers if layer.question == question]
-        drawn = table(f"Slower layers of {question}", "Operator", *(f"{side}>" for side in sides), "Loss>")
+        drawn = table(f"Slower layers of {question}", "Operator", *(f"{side}>" for side in sides), "Slower by>")
         for layer in slower[:LAYERS_SHOWN]:
             drawn.add_row(*map(styled, layer_row(layer)))
         console.print(drawn)

@@ -53,13 +53,13 @@ def _disagreement(layers: Sequence[LayerTime], profiled_us: float | None, latenc
     ratio = sum(layer.time_us or 0 for layer in layers) / latency_us
     if ratio > STALL:
         return (
-            f"the layers sum to {ratio:.1f} times the latency: the profiler's own cost, or other load, is in their "
-            "times, so read them as shares at most"
+            f"layer times are rough: the layers sum to {ratio:.1f} times the latency, because the profiler or other "
+            "programs slowed them; use them only to compare layers"
         )
     if profiled_us and layers[0].spread_us and latency_us > STALL * profiled_us:
         return (
-            f"the latency is {latency_us / profiled_us:.1f} times a profiled inference without its stalls: other load "
-            "probably slowed the timed runs; stop other work and measure again"
+            f"other programs probably slowed the measurement: the latency is {latency_us / profiled_us:.1f} times "
+            "that of an undisturbed inference in the profile; stop other work and measure again"
         )
     return None
 
@@ -72,7 +72,7 @@ def _doubtful_ranking(slowest_first: Sequence[LayerTime], inferences: int | None
         clean = inferences - max(layer.stalls for layer in slowest_first)
         if clean < max(CLEAN_READINGS, inferences / 2):
             remedy = "stop other work" if clean < inferences / 2 else "profile for longer, with bench's --budget"
-            return f"{start}: a layer's time rests on only {clean} of {inferences} profiled inferences; {remedy}"
+            return f"{start}: only {clean} of {inferences} readings of one layer were undisturbed; {remedy}"
     rivals = [_short_name(layer) for layer in others if _bounds(layer)[1] > _bounds(slowest)[0]]
     if not rivals:
         return None

@@ -40,7 +40,7 @@ class Series:
 
     @property
     def notes(self) -> list[str]:
-        thinned = f"Of {self._timed:,} timed inferences, one in {self._stride} is kept for the latency's figures."
+        thinned = f"Of {self._timed:,} timed inferences, one in {self._stride} is kept for the latency statistics."
         return [thinned] * (self._stride > 1)
 
     def warm_up(self) -> None:

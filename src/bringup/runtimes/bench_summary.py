@@ -103,7 +103,7 @@ def latency_of(samples: Sequence[float]) -> Latency | None:
 
 def _timing_warnings(measurement: Measurement, latency: Latency | None) -> list[str]:
     if measurement.simulated:
-        return ["a simulator ran this: placement holds, and its times say nothing about a device"]
+        return ["a simulator ran this: it shows where the nodes run, but not how fast a device is"]
     if ratio := timing.drift(measurement.samples_us):
         trend = f"{ratio - 1:.0%} slower" if ratio > 1 else f"{1 - ratio:.0%} faster"
         cause = "heat or other load" if ratio > 1 else "a short warm-up, a rising clock or other load"
@@ -111,5 +111,6 @@ def _timing_warnings(measurement: Measurement, latency: Latency | None) -> list[
     if latency and latency.interval and latency.median:
         width = (latency.interval[1] - latency.interval[0]) / latency.median
         if width > WIDE_INTERVAL:
-            return [f"the median is known only to within {width:.0%}: stop other work, or ask for more runs"]
+            finding = f"the latency is noisy: its 95% interval spans {width:.0%} of the median"
+            return [f"{finding}; stop other work, or raise --runs"]
     return []

@@ -61,4 +61,4 @@ def judge_placement(placement: Placement | None, device: str) -> tuple[RunStatus
     operators = Counter(node.op for node in placement.on_host if node.op)
     names = [op if count == 1 else f"{count} {op}" for op, count in operators.most_common(_LISTED_OPERATORS)]
     which = f" ({', '.join(names)}{', ...' if len(operators) > len(names) else ''})" if names else ""
-    return "partial", f"{left} of {total} nodes left the {device.upper()}{which}{why}"
+    return "partial", f"{left} of {total} nodes ran on the CPU instead of the {device.upper()}{which}{why}"

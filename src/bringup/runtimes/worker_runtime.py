@@ -309,4 +309,4 @@ def _profile(link: WorkerClient, request: Request, budget_s: float) -> tuple[dic
     try:
         return link.ask("profile", "profile", request={**vars(request), "concurrency": 1}, budget_s=budget_s), []
     except RunError as error:
-        return None, [f"The runtime's profiler failed, which does not touch the latency: {error.cause}"]
+        return None, [f"The runtime's profiler failed, which does not affect the latency: {error.cause}"]

@@ -35,7 +35,7 @@ def test_a_stall_does_not_make_a_small_layer_the_slowest(paced):
     ("readings", "said"),
     [
         ({"conv": [40, 44] * 15, "fc": [39, 43] * 15}, "ranking of the layers: fc may be as slow as conv"),
-        ({"conv": [40] * 4 + [4000] * 26, "fc": [10] * 30}, "rests on only 4 of 30"),
+        ({"conv": [40] * 4 + [4000] * 26, "fc": [10] * 30}, "only 4 of 30 readings"),
         ({"conv": [9e6] * 30, "fc": [10] * 30}, "the layers sum to"),
     ],
 )

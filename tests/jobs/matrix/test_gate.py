@@ -132,7 +132,7 @@ def test_nan_and_missing_outputs_are_never_ok(cli, moody, tmp_path):
 @pytest.mark.parametrize("nodes", ["a = Abs(x) b = Neg(a) y = Sqrt(b)", "a = Sub(x, x) y = Log(a)"])
 def test_a_model_that_gives_no_numbers_on_the_cpu_is_wrong(nodes, cli, tmp_path):
     outcome = cli("matrix", tiny.write(tmp_path / "m.onnx", f"(float[8] x) => (float[8] y) {{{nodes}}}"), *QUICK)
-    assert (outcome.code, "1 wrong on the CPU" in outcome.stdout, "--inputs" in outcome.stdout) == (1, True, True)
+    assert (outcome.code, "CPU, 1 gave wrong" in outcome.stdout, "--inputs" in outcome.stdout) == (1, True, True)
 
 
 def test_the_headline_says_what_ok_does_not_vouch_for(cli, moody, tmp_path):

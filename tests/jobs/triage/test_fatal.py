@@ -186,7 +186,7 @@ def test_the_headline_says_what_was_searched_and_left(cli):
     (cli.folder / "run.log").write_text(HEALTHY["noise"])
     outcome = cli("triage", "run.log")
     headline = " ".join(outcome.stdout.split())
-    assert outcome.code == 0 and "searched for fatal lines" in headline and "2 error lines unexplained" in headline
+    assert outcome.code == 0 and "no fatal line" in headline and "2 error lines unexplained" in headline
 
 
 @pytest.mark.parametrize(("last", "in_doubt"), [("the widget went sideways", True), ("Inference done in 4 ms", False)])

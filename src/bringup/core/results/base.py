@@ -58,7 +58,7 @@ class Failure(Record, frozen=True, kw_only=True):
 
     @property
     def sentence(self) -> str:
-        return f"The run failed ({self.stage}):  {self.cause}"
+        return f"The run failed ({self.stage}): {self.cause}"
 
 
 class Result(Record, frozen=True, kw_only=True, tag_field="kind"):

@@ -112,7 +112,7 @@ def _why_uncompared(before: Cell, now: Cell | None, unlike: Sequence[str]) -> st
     if before.status == "unavailable":
         return None
     if now is None or now.status == "unavailable":
-        return f"was {before.status}, and {'is now unavailable' if now else 'this run has no such column'}"
+        return f"was {before.status}, and {'is now unavailable' if now else 'this run did not test that device'}"
     timed = _has_device_time(before) and _has_device_time(now)
     if unlike:
         return _differences(unlike) + (f"; {_times(before, now)}" if timed else "")

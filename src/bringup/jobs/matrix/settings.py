@@ -38,7 +38,7 @@ def resolve_settings(given: Mapping[str, Any], earlier: MatrixResult | None) -> 
     if earlier:
         _require_unchanged(earlier.settings, stated)
         if absent := [device for device in stated.get("require", ()) if device not in earlier.settings.devices]:
-            raise InputError(f"the run has no {absent[0]} column", subject="--require", remedy="start a new run")
+            raise InputError(f"the run did not test the {absent[0]}", subject="--require", remedy="start a new run")
         if is_function(earlier.settings.task or "") and "task" not in stated:
             remedy = f"if you trust that file, add --task {shlex.quote(earlier.settings.task or '')}"
             raise InputError(

@@ -35,7 +35,7 @@ def _findings(record: Result, again: Result, difference: Difference) -> Iterator
     if difference.agreement == "differs":
         yield "differs", "a verdict differs"
     elif difference.agreement == "undecided":
-        yield "undecided", "not all verdicts were reached both times"
+        yield "undecided", "one of the runs left some verdicts undecided"
     yield from (("undecided", reason) for reason in [*alike.unchecked, *_doubts(record, again)])
     yield from (
         ("agrees", f"the {role} agreed in size and date, with no hash to compare") for role in alike.by_size_and_time

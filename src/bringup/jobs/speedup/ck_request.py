@@ -89,7 +89,7 @@ def _checked(given: Mapping[str, Any]) -> _CkKeys:
         raise InputError(f"the CK request is not valid: {error}", remedy="correct that key") from None
     if request.action not in ("", "reproduce") or request.module_uoa not in ("", MODULE, MODULE_UID):
         asked = f"{request.action} {request.module_uoa}".strip()
-        raise InputError("is not something that bringup does", subject=asked, remedy=f"ask to reproduce {MODULE}")
+        raise InputError("is not supported", subject=asked, remedy=f"ask to reproduce {MODULE}")
     if not request.program_uoa:
         raise InputError("the CK request has no program_uoa", remedy="give a program entry's name, UID or path")
     flags = request.choices.flags or DEFAULT_FLAGS

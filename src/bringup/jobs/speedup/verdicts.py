@@ -138,7 +138,7 @@ class PairwiseTests:
             why = f"the verdict used only {len(rounds)} of the rounds, whose medians were {theirs}"
         else:
             why = "the times varied from round to round, and the speedup is the median of each round's own ratio"
-        return f"the medians' ratio is {ratio:.3g}, but {why}"
+        return f"dividing the two medians gives {ratio:.3g}x, but {why}"
 
 
 def _what_would_decide(needed: int | None) -> str:

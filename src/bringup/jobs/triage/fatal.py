@@ -132,7 +132,7 @@ def _closing_line(error: Citation, course: Course) -> _FatalLine:
             line.text for line in course.context_of(telling.evidence.line, 1) if line.number > telling.evidence.line
         ]
         text = " ".join([text, *below])[:MAX_QUOTE]
-    meaning = fill_in("No sign of a good run follows this error: {text}", {"text": text})
+    meaning = fill_in("Nothing shows that the run succeeded after this error: {text}", {"text": text})
     return _FatalLine(error, meaning, "reason", "", context=course.context_of(at.line, CONTEXT), closing=True)
 
 

@@ -32,7 +32,7 @@ def with_consequences(faults: list[Fault], occurrences: list[Occurrence], root: 
     linked = list(faults)
     for index, (fault, occurrence) in enumerate(zip(faults, occurrences, strict=True)):
         if index != root and _follows_from(occurrence, origin):
-            step = "Mend the root cause first: this fault most likely followed from it."
+            step = "Fix the root cause first: this fault most likely followed from it."
             linked[index] = replace(fault, caused_by=root, next_steps=[step])
     return linked
 

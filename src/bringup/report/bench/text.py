@@ -9,6 +9,13 @@ from bringup.core.results.bench import PHASES, BenchResult, BenchRun, Conditions
 from bringup.report.text import counted, duration, duration_range
 
 TONES = {"ok": "good", "partial": "warn", "unavailable": "quiet", "fallback": "bad", "wrong": "bad", "fail": "bad"}
+OUTCOMES = {
+    "partial": "ran partly on the CPU",
+    "unavailable": "could not be tried",
+    "fallback": "fell back to the CPU",
+    "wrong": "gave wrong outputs",
+    "fail": "failed",
+}
 
 _BETWEEN_LAYERS = (
     "the step to the next layer, the profiler's own records, and fractions of a microsecond",
@@ -44,8 +51,10 @@ def outcome(result: BenchResult) -> str:
     if times:
         latency = duration(times[0]) if times[0] == times[-1] else duration_range(times[0], times[-1])
         clauses.append(f"{latency} per inference")
-    others = Counter(run.status for run in result.runs if run.status != "ok")
-    clauses += [f"{counted(count, 'run')} with status {status}" for status, count in others.items()]
+    for status, words in OUTCOMES.items():
+        names = [title for title, run in zip(titles(result), result.runs, strict=True) if run.status == status]
+        if names:
+            clauses.append(f"{names[0] if len(names) == 1 else counted(len(names), 'setting')} {words}")
     return f": {'; '.join(clauses)}." if clauses else ""
 
 
@@ -116,20 +125,20 @@ def gate(result: BenchResult) -> list[tuple[str, str]]:
         if not run.within_max_latency:
             finding = f"took {duration(latency)}, above" if latency else "has no device time to compare with"
             failed.append(("bad", f"{title} {finding} the limit of {limit}"))
-    return failed or [("good", f"every run is within the limit of {limit}")]
+    return failed or [("good", f"every latency is within the limit of {limit}")]
 
 
 def order_of_runs(result: BenchResult) -> str:
     if result.interleaved:
-        return "The runs were interleaved, so changes in the machine's load affected them all alike."
-    return "Not all runs were interleaved, so a small difference may come from changes in the machine's load."
+        return "The settings were interleaved, so changes in the machine's load affected them all alike."
+    return "Not all settings were interleaved, so a small difference may come from changes in the machine's load."
 
 
 def generation(run: BenchRun) -> str:
     if (found := run.generation) is None:
         return ""
     return (
-        f"the first token after a prompt of {found.prompt_tokens:,} took {duration(found.first_token_us)}, and "
+        f"the first token after a {found.prompt_tokens:,}-token prompt took {duration(found.first_token_us)}, and "
         f"the next {found.steps:,} came at {rate(found.tokens_per_s)} a second "
         f"(medians of {counted(found.repeats, 'repeat')}). The latency and the layers are those of reading the prompt"
     )
@@ -140,22 +149,25 @@ def energy_source(run: BenchRun) -> str:
         return ""
     watts, sensors = run.energy_uj * run.throughput_per_s / 1e6, len(run.energy_by_sensor_uj)
     chosen = f", the largest of {sensors} readings" if sensors > 1 else ""
-    return f"{energy(run.energy_uj)} an inference at {watts:.3g} W, idle power included, by {run.energy_sensor}{chosen}"
+    return (
+        f"{energy(run.energy_uj)} per inference at {watts:.3g} W, idle power included, "
+        f"measured by {run.energy_sensor}{chosen}"
+    )
 
 
 def time_accounting(run: BenchRun) -> list[str]:
     if run.profiled_total_us is None or run.unattributed_us is None:
         return []
     layers, rest = run.profiled_total_us - run.unattributed_us, run.unattributed_us
-    stalls = " without their stalls" * any(layer.spread_us for layer in run.layers)
-    sentences = [
-        f"Layers {duration(layers)} {'+' if rest >= 0 else '-'} unattributed {duration(abs(rest))} "
-        f"= {duration(run.profiled_total_us)}, the mean of the profiled inferences{stalls}."
-    ]
+    stalls = ", without outliers" * any(layer.spread_us for layer in run.layers)
+    parts = f"{duration(layers)} in layers and {duration(rest)} unattributed"
+    if rest < 0:
+        parts = f"{duration(-rest)} less than the sum of its layers"
+    sentences = [f"A profiled inference takes {duration(run.profiled_total_us)} on average{stalls}: {parts}."]
     if run.between_layers_us is not None and run.handling_us is not None:
         sentences += _gaps(layers, run.between_layers_us, run.handling_us, run.device)
     elif run.unattributed_reason:
-        sentences.append(f"Unattributed is {run.unattributed_reason.rstrip('.')}.")
+        sentences.append(f"Unattributed time is {run.unattributed_reason.rstrip('.')}.")
     latency = run.latency_us and run.latency_us.typical
     if run.profiling_cost_us is not None and latency and run.concurrency == 1:
         sentences.append(
@@ -176,7 +188,7 @@ def _gaps(layers: float, between: float, handling: float, device: str) -> list[s
         )
     return [
         f"The layers {first}.",
-        f"From there to total_inference is {duration(handling)} more ({handling / (forward + handling):.1%}): "
+        f"total_inference takes another {duration(handling)} ({handling / (forward + handling):.1%}) for "
         "checking, copying and converting the inputs, and handing the outputs back.",
     ]
 

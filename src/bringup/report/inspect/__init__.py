@@ -79,7 +79,7 @@ def _placement(result: InspectResult) -> str:
     places = ", ".join(
         f"{counted(count, 'node')} on the {device.upper()}" for device, count in result.placement.items()
     )
-    return f"{result.runtime} runs it{places and f' as {places}'}." if result.runtime else ""
+    return f"{result.runtime} runs it{places and f', with {places}'}." if result.runtime else ""
 
 
 def _print(console: Console, content: Table) -> None:

@@ -31,7 +31,7 @@ def show_details(result: MatrixResult, console: Console) -> None:
     if rest := text.explanations(result)[SHOWN_REASONS:]:
         say(console, styled(f"The report has {counted(len(rest), 'more reason')}.", "quiet"))
     for note in text.row_notes(result):
-        say(console, styled(note, "quiet"))
+        say(console, styled("note: ", "warn"), note)
 
 
 def _show_findings(result: MatrixResult, part: slice, console: Console) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from bringup.core.results.bench import FINDINGS
 from bringup.core.results.matrix import REGRESSIONS, Cell, Change, MatrixResult, Row, Uncompared
+from bringup.report.bench.text import OUTCOMES
 from bringup.report.text import counted, listing
 
 CHANGE_LABELS = {"fails": "newly fails", "falls-back": "newly falls back", "unavailable": "now unavailable"}
@@ -138,7 +139,7 @@ def _summary(rows: Sequence[Row]) -> str:
         on_cpu = sum(row.cells["cpu"].status == "ok" for row in rows)
         return "; ".join([f"No NPU was available; {on_cpu} of {models} ran on the CPU", *_other_findings(rows)])
     where = "the simulated NPU" if any(cell.simulated for cell in cells) else "the NPU"
-    rest = ", ".join(f"{count} {status}" for status, count in counts.most_common() if status != "ok")
+    rest = ", ".join(f"{count} {OUTCOMES[status]}" for status, count in counts.most_common() if status != "ok")
     parts = [f"{counts['ok']} of {models} ran wholly on {where}", rest, *_other_findings(rows), *_reservations(cells)]
     return "; ".join(filter(None, parts))
 
@@ -146,7 +147,7 @@ def _summary(rows: Sequence[Row]) -> str:
 def _other_findings(rows: Sequence[Row]) -> list[str]:
     cells = ((device, cell) for row in rows for device, cell in row.cells.items() if device != "npu")
     counts = Counter((device, cell.status) for device, cell in cells if cell.status in FINDINGS)
-    return [f"{count} {status} on the {device.upper()}" for (device, status), count in counts.items()]
+    return [f"on the {device.upper()}, {count} {OUTCOMES[status]}" for (device, status), count in counts.items()]
 
 
 def _reservations(cells: Sequence[Cell]) -> Iterator[str]:

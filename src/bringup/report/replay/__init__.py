@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 _HEADLINES = {
-    True: ("Reproduced", "every verdict holds", "good"),
+    True: ("Reproduced", "every verdict is the same", "good"),
     False: ("Not reproduced", "a verdict differs", "bad"),
-    None: ("Undecided", "no verdict differs, but not all were reached both times", "warn"),
+    None: ("Undecided", "no verdict differs, but one of the runs left some undecided", "warn"),
 }
 REASONS_SHOWN = 3
 
@@ -34,7 +34,7 @@ def show(result: ReplayResult, console: Console) -> None:
 
 
 def show_details(result: ReplayResult, console: Console) -> None:
-    runs.show_difference(result, ("Record", "Replay"), console)
+    runs.show_difference(result, ("Original", "Replay"), console)
 
 
 def page(result: ReplayResult) -> str:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from rich.console import Console
 
 from bringup.core.results.setup import SetupResult
+from bringup.report.commands import follow_up
 from bringup.report.html import render_page
-from bringup.report.terminal import say, say_verdict, styled, table
-from bringup.report.text import Rows, byte_size
+from bringup.report.terminal import say, say_verdict, styled, table, whole
+from bringup.report.text import Rows, byte_size, listing
 
 _RUNTIME_HEADERS = ("runtime", "version", "checked", "devices")
 _PART_HEADERS = ("part", "on the board>", "sent>", "from")
@@ -17,6 +18,8 @@ def show(result: SetupResult, console: Console) -> None:
     say_verdict(console, styled(_headline(result), "good" if result.runtimes else "bold"))
     for line in _details(result):
         say(console, line)
+    if result.runtimes and (command := follow_up(result, kind="doctor", without=["--runtime"])):
+        say(console, styled("To see what it can run: ", "bold"), whole(command))
 
 
 def show_details(result: SetupResult, console: Console) -> None:
@@ -43,12 +46,14 @@ def _headline(result: SetupResult) -> str:
         return f"Removed {result.folder} from {url}."
     if not result.runtimes:
         return f"There is nothing to remove from {url}."
-    sent = f"Sent {byte_size(result.sent_bytes)}." if result.sent_bytes else "Nothing was sent."
-    return f"{url} has {', '.join(runtime.name for runtime in result.runtimes)}. {sent}"
+    sent = (
+        f"Sent {byte_size(result.sent_bytes)}." if result.sent_bytes else "Nothing was sent, since it had all it needs."
+    )
+    return f"{url} is ready, with {listing(runtime.name for runtime in result.runtimes)}. {sent}"
 
 
 def _details(result: SetupResult) -> list[str]:
-    lines = [f"They run on {result.python}."] if result.python else []
+    lines = [f"The runtimes use {result.python}."] if result.python else []
     if result.folder and result.runtimes:
         lines.append(f"Everything is in {result.folder}. Later commands find it there, and --remove uninstalls it.")
     return lines
@@ -57,7 +62,12 @@ def _details(result: SetupResult) -> list[str]:
 def _tables(result: SetupResult) -> dict[tuple[str, ...], list[tuple[str, ...]]]:
     tables: dict[tuple[str, ...], list[tuple[str, ...]]] = {
         _RUNTIME_HEADERS: [
-            (one.name, one.version, "ran a model on the CPU" if one.ran_model else "found only", ", ".join(one.devices))
+            (
+                one.name,
+                one.version,
+                "ran a model on the CPU" if one.ran_model else "found, but not run",
+                ", ".join(one.devices),
+            )
             for one in result.runtimes
         ],
         _PART_HEADERS: [

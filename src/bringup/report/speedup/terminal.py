@@ -101,3 +101,5 @@ def _show_builds(result: SpeedupResult, console: Console) -> None:
     for variant, *cells in zip(result.variants, *columns.values(), strict=True):
         drawn.add_row(styled(text.name(variant.name)), *map(styled, cells))
     console.print("", drawn, sep="\n")
+    if "Placements>" in columns:
+        say(console, styled(text.PLACEMENTS, "quiet"))

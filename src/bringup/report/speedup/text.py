@@ -10,6 +10,7 @@ from bringup.core.results.speedup import Cell, Comparison, SpeedupResult, Trial
 from bringup.report.text import counted
 
 TONES = {"faster": "good", "slower": "bad", "same": "", "inconclusive": "warn", "wrong-output": "bad", "failed": "bad"}
+PLACEMENTS = "Each build is timed at several code addresses (placements). The spread is how much that alone matters."
 CLOCKS = {"wall": "wall time", "cpu": "CPU time", "program": "the program's own timer"}
 
 
@@ -66,7 +67,7 @@ def method(trial: Trial) -> str:
     if not trial.rounds:
         return "not timed"
     loops = f" of {counted(trial.loops, 'loop')}" if trial.loops > 1 else ""
-    return f"{counted(trial.rounds, 'round')}{loops}, by {CLOCKS[trial.clock]}"
+    return f"{counted(trial.rounds, 'round')}{loops}, measured by {CLOCKS[trial.clock]}"
 
 
 def headline(result: SpeedupResult) -> tuple[str, str]:
@@ -145,7 +146,7 @@ def conclusions(result: SpeedupResult) -> Iterator[str]:
             yield f"{label}: {names(found)}."
     yield from _not_checked(result)
     if rounds_needed(result):
-        yield "More rounds would decide the rest, and --resume adds them."
+        yield "More rounds would settle what is inconclusive, and --resume adds them."
 
 
 def rounds_needed(result: SpeedupResult) -> int:
@@ -159,7 +160,7 @@ def _not_checked(result: SpeedupResult) -> Iterator[str]:
             variants.setdefault((one.output_checked, one.unchecked), []).append(one.variant)
     for (checked, why), found in variants.items():
         which = f" for {names(found)}" if len(set(found)) < len(result.variants) - 1 else ""
-        yield f"Left out of the check{which}: {why}." if checked else f"Not checked{which}: {why}."
+        yield f"Left out of the output check{which}: {why}." if checked else f"Output not verified{which}: {why}."
 
 
 def _ranking(result: SpeedupResult) -> Iterator[str]:
@@ -180,8 +181,8 @@ def _winners(best: list[str]) -> str:
 
 def confidence(result: SpeedupResult) -> str:
     return (
-        f"Speedup is the baseline's time over the variant's. The intervals hold jointly with "
-        f"{100 * (1 - result.experiment.alpha):g}% confidence."
+        "Speedup is the baseline's time divided by the variant's. "
+        f"With {100 * (1 - result.experiment.alpha):g}% confidence, every true speedup lies in its interval."
     )
 
 

@@ -28,8 +28,8 @@ def _no_fault(result: TriageResult) -> str:
     if result.unread or not result.complete:
         return f"No verdict: {_unread(result) if result.unread else 'the search is unfinished'}, after {searched}"
     errors = f"; {counted(len(result.unexplained), 'error line')} unexplained" if result.unexplained else ""
-    doubt = "" if result.shows_progress else "; nothing shows that the run succeeded, so read its last lines"
-    return f"No fault found in {searched}, searched for fatal lines and accelerators' errors{errors}{doubt}"
+    doubt = "" if result.shows_progress else "; but nothing shows that the run succeeded, so read its last lines"
+    return f"No fault found in {searched}: no fatal line and no known accelerator error{errors}{doubt}"
 
 
 def _unread(result: TriageResult) -> str:
@@ -63,7 +63,7 @@ def facts(fault: Fault) -> list[tuple[str, str]]:
         ("Kernel" if fault.family.startswith("ascend") else "Operator", fault.kernel_name),
         ("Operator", fault.operator and fault.operator + kind),
         ("Task", ", ".join(f"{label} {value}" for label, value in task.items() if value is not None)),
-        ("Cores", ", ".join(map(str, fault.core_ids or ()))),
+        ("Core IDs", ", ".join(map(str, fault.core_ids or ()))),
         ("Error", ", ".join(filter(None, [fault.error_code, fault.error_name, *(fault.bit_names or ())]))),
         *_registers(fault),
         *_place_in_kernel(fault),

@@ -100,7 +100,7 @@ class BenchmarkModel:
                 try:
                     profile, output = deployed.report(*flags, watch_memory=True)
                 except RunError as error:
-                    note = f"The runtime's profiler failed, which does not touch the latency: {error.cause}"
+                    note = f"The runtime's profiler failed, which does not affect the latency: {error.cause}"
                     measurement = replace(measurement, notes=[*measurement.notes, note])
                 else:
                     count = (profile.latency and profile.latency.count) or 1

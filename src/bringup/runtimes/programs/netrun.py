@@ -110,7 +110,7 @@ class NetRunRuntime(ABC):
                     placed = replace(measurement, placement=profiled.placement)
                     measurement = with_profile(measurement, profiled, deployed.inferences) if plan.profile else placed
                 except RunError as error:
-                    notes.append(f"The detailed profile failed, which does not touch the latency: {error.cause}")
+                    notes.append(f"The detailed profile failed, which does not affect the latency: {error.cause}")
         if deployed.inferences > 1:
             notes.append(
                 f"{self.toolkit.runner} reports only means, so each sample is the mean of {deployed.inferences} "

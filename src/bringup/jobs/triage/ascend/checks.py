@@ -97,7 +97,9 @@ def _addresses(arguments: list[tuple[Argument, Evidence]], memory: Memory | None
     if not used or memory is None:
         detail = f"The log lists neither the operator's tensors nor allocations. {INFO_LEVEL}"
     elif all(argument.memory == "allocated" for argument in used):
-        return Check(name="addresses", status="ok", detail="Every tensor lies in a block that was live at the time.")
+        return Check(
+            name="addresses", status="ok", detail="Every tensor lies in memory that was allocated at the time."
+        )
     elif not memory.complete:
         detail = "Only the part of the log just before the fault could be replayed, and some blocks are older."
     else:
@@ -110,7 +112,9 @@ def _arguments(operator: Operator) -> Check:
     both = sorted(before.keys() & after.keys())
     if not both:
         return Check(
-            name="arguments", status="not checked", detail=f"They were not logged before the run. {INFO_LEVEL}"
+            name="arguments",
+            status="not checked",
+            detail=f"The kernel's arguments were not logged before the run. {INFO_LEVEL}",
         )
     if changed := [index for index in both if before[index] != after[index]]:
         first = changed[0]
@@ -120,7 +124,7 @@ def _arguments(operator: Operator) -> Check:
         )
         evidence = [operator.facts[when][1] for when in ("before", "after")]
         return Check(name="arguments", status="suspect", detail=detail, evidence=evidence)
-    return Check(name="arguments", status="ok", detail="They are the same before and after the run.")
+    return Check(name="arguments", status="ok", detail="The kernel's arguments are the same before and after the run.")
 
 
 def _zeroing(fault: Fault, memory: Memory) -> Check:
@@ -138,7 +142,7 @@ def _dump(fault: Fault, operator: Operator, sources: Sources) -> Check:
     if file is None:
         named = operator.fact("dump")
         detail = f"Add {named} to the paths." if named else "Run again with ASCEND_DUMP_SCENE=aic_err_brief_dump."
-        return Check(name="dump", status="not checked", detail=f"No exception dump is at hand. {detail}")
+        return Check(name="dump", status="not checked", detail=f"No exception dump was found. {detail}")
     from bringup.jobs.triage.ascend.exception_dump import bad_inputs  # loads NumPy
 
     try:
@@ -150,7 +154,9 @@ def _dump(fault: Fault, operator: Operator, sources: Sources) -> Check:
         evidence = [operator.facts["dump"][1]] if "dump" in operator.facts else fault.evidence[-1:]
         detail = f"In the exception dump {file.name}, {'; '.join(found[:6])}."
         return Check(name="dump", status="suspect", detail=detail, evidence=evidence)
-    return Check(name="dump", status="ok", detail=f"No NaN, Inf or wild index in the {count} inputs of {file.name}.")
+    return Check(
+        name="dump", status="ok", detail=f"No NaN, Inf or out-of-range index in the {count} inputs of {file.name}."
+    )
 
 
 def _dump_file(fault: Fault, operator: Operator, sources: Sources) -> File | None:

@@ -119,7 +119,7 @@ def _causes(fault: Fault, occurrence: Occurrence, operator: Operator, bits: list
             f"The kernel's own check, at {assertion.partition('Assertion')[0].strip(': ').rpartition('/')[2]}, failed."
         )
         causes.append(
-            (text, [evidence], "Correct the input that the assertion names; the kernel is only the messenger.")
+            (text, [evidence], "Correct the input that the assertion names; the kernel only detected the mistake.")
         )
     if fault.pc_current == "0x0":
         text = "The current PC is 0, so the kernel's code was probably overwritten."
@@ -139,7 +139,9 @@ def _causes(fault: Fault, occurrence: Occurrence, operator: Operator, bits: list
 def _unknowns(fault: Fault) -> list[str]:
     unknowns = []
     if fault.core_ids is None:
-        unknowns.append(f"What went wrong on the core: the log has no core record. This process's file in {PLOG} has.")
+        unknowns.append(
+            f"What went wrong on the core: the log has no record of it. Look in this process's file in {PLOG}."
+        )
     elif fault.bit_names is None:
         unknowns.append(
             "Which error bits are set: the record is cut, or its line 'The extend info: errcode' is missing."
