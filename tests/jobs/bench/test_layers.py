@@ -116,4 +116,4 @@ def test_snpe_s_two_gaps_are_shown_apart(cli, tmp_path):
     (run,) = bringup.load(tmp_path / "out").runs
     assert (run.between_layers_us, run.handling_us, run.unattributed_us) == (350, 500, 850)
     assert "350 us (0.7%) short of forward_propagate" in said
-    assert "total_inference is 500 us more (1.0%)" in said
+    assert "total_inference takes another 500 us (1.0%)" in said
