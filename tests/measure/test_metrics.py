@@ -9,7 +9,8 @@ from msgspec.structs import asdict
 from bringup.core.errors import InputError
 from bringup.core.results.compare import Metrics
 from bringup.core.tensor import Tensor
-from bringup.measure.metrics import ALL_METRICS, kl_divergence, metrics_from, select_metrics
+from bringup.measure.metric_names import ALL_METRICS, select_metrics
+from bringup.measure.metrics import kl_divergence, metrics_from
 from bringup.measure.tensors import compare_tensors
 
 NAN, INF = math.nan, math.inf

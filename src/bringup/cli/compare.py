@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -128,5 +129,6 @@ def command(output: Path | None, as_json: bool, **options: Any) -> int:
     """
     from bringup.jobs.compare import compare
 
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's pool would spin on the cores that read two dumps
     given = job_arguments(options)
     return deliver("compare", lambda run: compare(**given, progress=run.progress), output=output, as_json=as_json)

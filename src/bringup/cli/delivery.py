@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 import click
@@ -15,6 +16,7 @@ from bringup.cli.interrupts import uninterrupted
 from bringup.cli.progress import progress_bar
 from bringup.cli.streams import ClosedPipe, flush_output
 from bringup.core.errors import BringupError, InputError, Interrupted
+from bringup.core.idle import when_idle
 from bringup.core.progress import Progress
 from bringup.core.results.base import Result
 from bringup.report.kinds import write_folder
@@ -40,7 +42,7 @@ def deliver(
     """Run a job and return the exit code. With `resume`, `output` holds the unfinished result that it goes on from."""
     with claim_folder(kind, output, resume=resume) as folder:
         try:
-            with progress_bar() as progress:
+            with progress_bar() as progress, when_idle(lambda: _import_reports(kind, as_json=as_json)):
                 result = job(Run(folder, progress))
         except (Interrupted, BringupError) as stop:
             if stop.partial is not None:
@@ -64,6 +66,13 @@ def present(result: Result, folder: Path, *, as_json: bool) -> None:
     from bringup.report.screen import show_result
 
     show_result(result, folder)
+
+
+def _import_reports(kind: str, *, as_json: bool) -> None:
+    with uninterrupted():  # a partial result needs these modules whole
+        import_module(f"bringup.report.{kind}")
+        if not as_json:
+            import_module("bringup.report.screen")
 
 
 def _store(result: Result, folder: Path) -> Result:

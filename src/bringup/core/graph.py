@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from bringup.core.location import SourceLocation
-from bringup.core.tensor import Array, Quantization
+
+if TYPE_CHECKING:
+    from bringup.core.tensor import Array, Quantization
 
 Shape: TypeAlias = tuple[int | str | None, ...]  # a free dimension is its name, or None
 
@@ -51,7 +53,7 @@ class Node:
         return self.read_source() if self.read_source else None
 
 
-class LazyConstants(Mapping[str, Array]):
+class LazyConstants(Mapping[str, "Array"]):
     """Weights that are decoded only when asked for, and never kept."""
 
     def __init__(self, loaders: Mapping[str, Callable[[], Array]]) -> None:

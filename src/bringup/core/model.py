@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from bringup.core.graph import Graph
-from bringup.core.tensor import Tensor
+
+if TYPE_CHECKING:
+    from bringup.core.tensor import Tensor
 
 
 @dataclass(frozen=True, eq=False)

@@ -46,10 +46,13 @@ def candidate_path(source: object) -> Path:
 
 def framework_format(source: object) -> ModelFormat | None:
     """The format of a file or live object that only its framework can run. None for any other path."""
-    if isinstance(source, str | PathLike):
-        format = _find_format(Path(source)) if os.path.isfile(source) else None
+    if not isinstance(source, str | PathLike):
+        return _live_format(source)
+    path = Path(source)
+    if os.path.isfile(path) and any(format.recognises(path, _head(path)) for format in registry.framework_formats()):
+        format = _find_format(path)  # which imports the other formats, as one of them may come first
         return format if format and format.framework else None
-    return _live_format(source)
+    return None
 
 
 def describe_live(source: object) -> Model:
@@ -57,7 +60,7 @@ def describe_live(source: object) -> Model:
 
 
 def _live_format(source: object) -> ModelFormat:
-    for format in registry.model_formats():
+    for format in registry.framework_formats():
         if format.framework and format.framework.is_live(source):
             return format
     remedy = "give a model's path, a torch.nn.Module or an ExportedProgram"

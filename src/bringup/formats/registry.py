@@ -25,6 +25,7 @@ MODEL_FORMATS = {
     "caffe": "bringup.formats.caffe:FORMAT",
     "qnn-context": "bringup.formats.qualcomm.context:FORMAT",
 }
+FRAMEWORK_FORMATS = ("pytorch",)  # those with a `Framework`, which a plug-in cannot have
 DUMP_FORMATS = (
     "bringup.formats.tensor_folders.manifest:FORMAT",
     "bringup.formats.qualcomm.outputs:FORMAT",
@@ -36,6 +37,10 @@ LAST_DUMP_FORMAT = "bringup.formats.tensor_folders.plain:FORMAT"
 
 def built_in_model_formats() -> Iterator[ModelFormat]:
     return map(resolve_name, MODEL_FORMATS.values())
+
+
+def framework_formats() -> list[ModelFormat]:
+    return [resolve_name(MODEL_FORMATS[name]) for name in FRAMEWORK_FORMATS]
 
 
 def plugged_in_model_formats() -> list[ModelFormat]:

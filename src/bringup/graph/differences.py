@@ -16,18 +16,9 @@ import numpy as np
 
 from bringup.core.graph import Graph, Node
 from bringup.core.tensor import Array, Tensor
+from bringup.graph.attributes import attribute_differences, describe_attributes, format_value, with_attributes_of
 from bringup.graph.constants import real_values, resolve
-from bringup.graph.ops import (
-    CLAMPS,
-    CONVERSIONS,
-    MOVES,
-    SHAPE_ATTRIBUTES,
-    WEIGHTED_OR_SEQUENCE,
-    attribute_differences,
-    describe_attributes,
-    format_value,
-    with_attributes_of,
-)
+from bringup.graph.ops import CLAMPS, CONVERSIONS, MOVES, SHAPE_ATTRIBUTES, WEIGHTED_OR_SEQUENCE
 from bringup.graph.opsets import meaning_change
 from bringup.graph.partition import Partitioner, Subgraph
 

@@ -18,6 +18,7 @@ from multiprocessing.connection import Connection
 from typing import IO, Any, TypeVar
 
 from bringup.core.errors import BringupError, RunError, is_out_of_room
+from bringup.core.idle import use_idle_time
 from bringup.core.processes import ExitStatus, child_process
 from bringup.core.progress import Progress, Step, silent
 from bringup.core.results.base import Failure
@@ -83,6 +84,7 @@ class _Call:
             with suppress(BrokenPipeError):
                 self._child.stdin.write(call)
                 self._child.stdin.close()
+            use_idle_time()
             message = self._last_message(timeout_s)
         except KeyboardInterrupt:
             message = self._interrupt(GRACE_S)

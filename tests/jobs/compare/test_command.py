@@ -190,3 +190,10 @@ def test_one_bad_file_in_the_dump_of_a_sound_model(resnet, tmp_path, content):
     result = bringup.compare(resnet.reference, tmp_path / "dump")
     assert result.verdict == "pass"
     assert any("read it are right" in note for note in result.notes)
+
+
+def test_the_process_that_waits_for_two_models_does_not_load_numpy(cli, resnet):
+    with cli.start("compare", resnet.reference, resnet.reference, env={"PYTHONPROFILEIMPORTTIME": "1"}) as process:
+        imported = {line.rpartition("|")[2].strip() for line in process.communicate()[1].splitlines()}
+    assert process.returncode == 0
+    assert "jinja2" in imported and "numpy" not in imported

@@ -8,13 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from bringup.core.errors import InputError
 from bringup.core.results.compare import TaskSample
-from bringup.core.tensor import Array, Feeds
 
-Tensors: TypeAlias = Mapping[str, Array]  # real values, by the reference's names, and in its layout where they fit it
+if TYPE_CHECKING:
+    from bringup.core.tensor import Array, Feeds
+
+Tensors: TypeAlias = Mapping[str, "Array"]  # real values, by the reference's names, and in its layout if they fit it
 Interval: TypeAlias = tuple[float, float]
 
 WORST_SAMPLES = 4

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from bringup.accuracy.tasks.base import Task, Tensors
-from bringup.accuracy.tasks.function import FunctionTask, load_function
 from bringup.core.entry_points import broken_plug_in, find_entry_points, load_entry_point
 from bringup.core.errors import InputError
 
@@ -58,6 +57,8 @@ def load_task(spec: TaskSpec) -> Task:
     if task := _as_task(spec):
         return task
     if callable(spec):
+        from bringup.accuracy.tasks.function import FunctionTask
+
         return FunctionTask(spec, getattr(spec, "__name__", "function"))
     raise InputError(f"a {type(spec).__name__} is no task", subject="--task", remedy=_choices())
 
@@ -71,6 +72,8 @@ def _named(name: str) -> Task:
         task: Task = pkgutil.resolve_name(built_in)()
         return task
     if is_function(name):
+        from bringup.accuracy.tasks.function import load_function
+
         return load_function(name)
     point = find_entry_points(ENTRY_POINTS).get(name)
     if point is None:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+from bringup.core.graph import Graph
+from bringup.core.model import Model
 from bringup.formats.base import ModelFormat
-from bringup.formats.openvino.packing import pack_model
-from bringup.formats.openvino.reader import read_model
-from bringup.formats.openvino.writer import build_model
 from bringup.formats.text import sniff_encoding
 
 _OPENING = re.compile(r"\s*+(?:<\?.*?\?>\s*+|<!--.*?-->\s*+)*+<(?:!DOCTYPE\s+)?net[\s>]", re.DOTALL)
@@ -18,14 +17,32 @@ def recognises(path: Path, head: bytes) -> bool:
     return _OPENING.match(head.decode(sniff_encoding(head), errors="replace")) is not None
 
 
+def read(path: Path, weights: Path | None = None) -> Model:
+    from bringup.formats.openvino.reader import read_model
+
+    return read_model(path, weights)
+
+
+def build(model: Model, graph: Graph) -> Model:
+    from bringup.formats.openvino.writer import build_model
+
+    return build_model(model, graph)
+
+
+def pack(model: Model) -> dict[str, bytes]:
+    from bringup.formats.openvino.packing import pack_model
+
+    return pack_model(model)
+
+
 FORMAT = ModelFormat(
     name="openvino",
     title="OpenVINO IR",
     suffixes=(".xml",),
     recognises=recognises,
-    read=read_model,
-    build=build_model,
-    pack=pack_model,
+    read=read,
+    build=build,
+    pack=pack,
     runtimes=("openvino",),
     advice={
         "weights": "Keep the weights whole: ov.save_model(compress_to_fp16=False), and "

@@ -11,10 +11,11 @@ import numpy as np
 
 from bringup.core.graph import Node, Shape, TensorInfo
 from bringup.core.tensor import Array
+from bringup.graph.attributes import significant_attributes
 from bringup.graph.constants import resolve
 from bringup.graph.matching.canonical import AFFINE, LINEAR, REARRANGING, RESHAPE, CanonicalGraph, Op
 from bringup.graph.matching.fingerprint import Fingerprint, pick, sample_indices
-from bringup.graph.ops import ARITHMETIC, significant_attributes
+from bringup.graph.ops import ARITHMETIC
 
 _TOLERANCE = 0.02  # above what 16-bit floats lose, below what folding changes
 # A conversion to float16 clips constants to these.

@@ -34,10 +34,10 @@ _FIGURES = ("agreement", "kl")
 
 
 def measure_cache_effect(verdict: Verdict, runner: Runner, progress: Progress) -> TaskResult | None:
-    """None if every cache holds its limit in decibels, or if the two sides cannot decode from one another's."""
+    """None if every cache holds its limit in decibels, or if the two models cannot decode from one another's."""
     comparison = verdict.comparison
     imprecise = [judged.output for judged in verdict.outputs if judged.imprecise and not judged.by_task]
-    if not (imprecise and comparison.plan.between_models) or "sqnr_db" in comparison.request.task_limits:
+    if not imprecise or "sqnr_db" in comparison.request.task_limits:
         return None
     try:
         with ExitStack() as stack:

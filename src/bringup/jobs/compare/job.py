@@ -1,4 +1,7 @@
-"""`bringup.compare`: check the arguments, and compare in a child process, since a runtime may crash or hang."""
+"""`bringup.compare`: check the arguments, and compare in a child process, since a runtime may crash or hang.
+
+Nothing here imports NumPy: the child would start later, and this process would hold a second copy while it waits.
+"""
 
 from __future__ import annotations
 
@@ -20,9 +23,11 @@ from bringup.core.progress import Progress, silent
 from bringup.core.results.base import InputIdentity
 from bringup.core.results.compare import CompareResult, Side
 from bringup.core.scratch import scratch_folder
+from bringup.formats.models import candidate_path, framework_format, path_of
 from bringup.jobs.compare.extract.destination import check_destination, delivered
 from bringup.jobs.compare.modules import with_modules
 from bringup.jobs.compare.request import CompareRequest, SideRequest
+from bringup.measure.metric_names import select_metrics
 from bringup.results.provenance import identify, stamped
 from bringup.runtimes.options import RunOptions
 
@@ -81,9 +86,6 @@ def compare(
     those of `bringup compare`. Bad input raises `InputError`; a runtime that crashes or hangs gives a failed result,
     with `failure` set.
     """
-    from bringup.formats.models import candidate_path, framework_format, path_of
-    from bringup.measure.metrics import select_metrics
-
     request = CompareRequest(
         *_sides(
             path_of(reference),

@@ -22,8 +22,7 @@ from msgspec.structs import replace
 from bringup.core.errors import Interrupted, RunError, UnavailableError
 from bringup.core.memory import release_freed
 from bringup.core.progress import Progress, Step
-from bringup.core.results.compare import CompareResult
-from bringup.jobs.compare.cache_effect import measure_cache_effect
+from bringup.core.results.compare import CompareResult, TaskResult
 from bringup.jobs.compare.collect.local import collect_locally
 from bringup.jobs.compare.collect.runner import Runner
 from bringup.jobs.compare.collect.stats import Measurements
@@ -90,7 +89,7 @@ def _collect_and_judge(comparison: Comparison, progress: Progress) -> Iterator[t
                 measurements += part
             measurements = with_floors(comparison.plan, runner, measurements)
             verdict = judge(comparison, measurements)
-            if effect := measure_cache_effect(verdict, runner, progress):
+            if effect := _cache_effect(verdict, runner, progress):
                 measurements.cache_effect = effect
                 verdict = judge(comparison, measurements)
             yield verdict, runner
@@ -110,6 +109,14 @@ def _collect(comparison: Comparison, runner: Runner, progress: Progress) -> Iter
 
         return collect_on_cluster(comparison, progress)
     return collect_locally(comparison, runner, range(comparison.sample_count))
+
+
+def _cache_effect(verdict: Verdict, runner: Runner, progress: Progress) -> TaskResult | None:
+    if not verdict.plan.between_models:
+        return None
+    from bringup.jobs.compare.cache_effect import measure_cache_effect
+
+    return measure_cache_effect(verdict, runner, progress)
 
 
 def _diagnose(verdict: Verdict, runner: Runner, progress: Progress) -> CompareResult:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bringup.core.graph import Graph, Node
+from bringup.graph.attributes import attribute_differences
 from bringup.graph.edit import Editor
-from bringup.graph.ops import ARITHMETIC, attribute_differences
+from bringup.graph.ops import ARITHMETIC
 from bringup.jobs.fix import ranges
 from bringup.jobs.fix.block_scales import Blocks
 from bringup.jobs.fix.block_weights import BlockSite, store_blocks

@@ -6,6 +6,7 @@ A copy has the plan and both folders open already, and only reads files. It runs
 
 from __future__ import annotations
 
+import math
 import os
 import pickle
 import signal
@@ -15,30 +16,53 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import BinaryIO, TypeVar
 
+from bringup.core.idle import use_idle_time
+
 Task = TypeVar("Task")
 Answer = TypeVar("Answer")
 
 CAN_FORK = sys.platform == "linux"  # macOS's own libraries do not survive it
 
+_MOST_SHARES = 256  # a share's number is one byte
+
 
 def forked_map(work: Callable[[Task], Answer], tasks: Sequence[Task], processes: int) -> Iterator[tuple[Answer, int]]:
     """Every task's answer, in no order, each with about how many tasks are done by then.
 
-    What a copy fails to deliver is done again here, where an error can be raised.
+    Whichever process is free takes the next share of the tasks, so all end together. What a copy fails to deliver is
+    done again here, where an error can be raised.
     """
-    shares = [tasks[start::processes] for start in range(processes)]
+    size = math.ceil(len(tasks) / _MOST_SHARES)
+    shares = dict(enumerate(tasks[start : start + size] for start in range(0, len(tasks), size)))
     with ExitStack() as stack:
-        pipes = [_start(work, share, stack) for share in shares[1:]]
-        for done, task in enumerate(shares[0], 1):
-            yield work(task), min(done * processes, len(tasks))
-        for share, pipe in zip(shares[1:], pipes, strict=True):
-            answers = None
+        queue, parent = _shared_queue(len(shares), stack), os.getpid()
+
+        def work_in_copy() -> dict[int, list[Answer]]:
+            return {number: list(map(work, shares[number])) for number in queue if os.getppid() == parent}
+
+        pipes = [_start(work_in_copy, stack) for _ in range(processes - 1)]
+        use_idle_time()
+        for number in queue:
+            yield from ((work(task), number * size) for task in shares.pop(number))
+        delivered: dict[int, list[Answer]] = {}
+        for pipe in filter(None, pipes):
             with suppress(EOFError, pickle.UnpicklingError):
-                answers = pipe and pickle.load(pipe)
-            yield from ((answer, len(tasks)) for answer in answers or map(work, share))
+                delivered |= pickle.load(pipe)
+        for number, share in shares.items():
+            yield from ((answer, len(tasks)) for answer in delivered.get(number) or map(work, share))
 
 
-def _start(work: Callable[[Task], Answer], share: Sequence[Task], stack: ExitStack) -> BinaryIO | None:
+def _shared_queue(count: int, stack: ExitStack) -> Iterator[int]:
+    """The numbers below `count`. They wait in a pipe, so each goes to only one of this process and its copies."""
+    reading, writing = os.pipe()
+    stack.callback(os.close, reading)
+    with open(writing, "wb") as stream:
+        stream.write(bytes(range(count)))
+    return map(ord, iter(lambda: os.read(reading, 1), b""))
+
+
+def _start(function: Callable[[], object], stack: ExitStack) -> BinaryIO | None:
+    """Call it in a copy. Returns the pipe that its answer comes through."""
     reading, writing = os.pipe()
     pipe, parent = stack.enter_context(open(reading, "rb")), os.getpid()  # noqa: SIM115
     try:
@@ -48,9 +72,9 @@ def _start(work: Callable[[Task], Answer], share: Sequence[Task], stack: ExitSta
             stack.callback(_end, child)
             return pipe
         os.close(reading)
-        answers = [work(task) for task in share if os.getppid() == parent]
+        answer = function()
         with open(writing, "wb") as stream:
-            pickle.dump(answers, stream, pickle.HIGHEST_PROTOCOL)
+            pickle.dump(answer, stream, pickle.HIGHEST_PROTOCOL)
     except OSError:
         pass  # no memory or no room for another process
     finally:

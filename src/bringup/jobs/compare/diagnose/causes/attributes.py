@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from bringup.core.graph import Node
-from bringup.graph.ops import (
-    SHAPE_ATTRIBUTES,
+from bringup.graph.attributes import (
     attribute_differences,
     describe_attributes,
     significant_attributes,
     with_attributes_of,
 )
+from bringup.graph.ops import SHAPE_ATTRIBUTES
 from bringup.graph.opsets import meaning_change
 from bringup.jobs.compare.diagnose.causes.experiment import Experiment
 from bringup.jobs.compare.diagnose.causes.explanation import Explanation

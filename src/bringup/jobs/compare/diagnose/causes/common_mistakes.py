@@ -10,7 +10,7 @@ import numpy as np
 
 from bringup.core.graph import Graph, Node
 from bringup.core.tensor import Array
-from bringup.graph.ops import format_value
+from bringup.graph.attributes import format_value
 from bringup.graph.weights import weight_positions, weights_of
 from bringup.jobs.compare.diagnose.causes.experiment import Experiment
 from bringup.jobs.compare.diagnose.causes.explanation import Explanation

@@ -10,7 +10,8 @@ from bringup.accuracy.precision import FLOAT32, Precision
 from bringup.core.graph import Node
 from bringup.core.results.compare import Cause
 from bringup.core.tensor import Array, Tensor
-from bringup.graph.ops import ARITHMETIC, WEIGHTED, WEIGHTED_OR_SEQUENCE, format_value
+from bringup.graph.attributes import format_value
+from bringup.graph.ops import ARITHMETIC, WEIGHTED, WEIGHTED_OR_SEQUENCE
 from bringup.jobs.compare.diagnose.causes.experiment import Experiment
 from bringup.jobs.compare.diagnose.causes.explanation import Explanation
 from bringup.jobs.compare.diagnose.causes.node_diff import constant_value, is_preprocessing, paired_nodes

@@ -9,7 +9,7 @@ import numpy as np
 
 from bringup.accuracy.precision import BFLOAT16, FLOAT16, Precision
 from bringup.core.graph import Graph, Node
-from bringup.graph.ops import format_value
+from bringup.graph.attributes import format_value
 from bringup.jobs.compare.diagnose.causes.experiment import Experiment
 from bringup.jobs.compare.diagnose.causes.explanation import Explanation, suspect_nodes
 from bringup.jobs.compare.diagnose.causes.node_diff import constant_value

@@ -9,7 +9,8 @@ import numpy as np
 from bringup.accuracy.layout import LayoutOptions, align
 from bringup.core.graph import Node
 from bringup.core.tensor import Array, Tensor
-from bringup.graph.ops import MOVES, WEIGHTED, format_value
+from bringup.graph.attributes import format_value
+from bringup.graph.ops import MOVES, WEIGHTED
 from bringup.jobs.compare.diagnose.causes.experiment import Experiment
 from bringup.jobs.compare.diagnose.causes.explanation import Explanation
 from bringup.jobs.compare.diagnose.causes.node_diff import unpaired_nodes

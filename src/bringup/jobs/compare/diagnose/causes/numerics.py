@@ -10,7 +10,7 @@ from bringup.accuracy.precision import FLOAT16_MAX
 from bringup.accuracy.thresholds import SHORT_RANGE, WASTED_RANGE
 from bringup.core.graph import Node
 from bringup.core.tensor import Array, Tensor
-from bringup.graph.ops import format_value
+from bringup.graph.attributes import format_value
 from bringup.jobs.compare.diagnose.causes.experiment import Experiment
 from bringup.jobs.compare.diagnose.causes.explanation import Explanation, suspect_nodes
 from bringup.jobs.compare.qparams import quantized_range

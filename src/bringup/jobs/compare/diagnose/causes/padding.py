@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from bringup.core.graph import Graph, Node
-from bringup.graph.ops import format_value
+from bringup.graph.attributes import format_value
 from bringup.jobs.compare.diagnose.causes.experiment import Experiment
 from bringup.jobs.compare.diagnose.causes.explanation import Explanation
 from bringup.jobs.compare.diagnose.causes.node_diff import constant_value, unpaired_nodes

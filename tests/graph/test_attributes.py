@@ -2,7 +2,7 @@
 
 import pytest
 
-from bringup.graph.ops import attribute_differences
+from bringup.graph.attributes import attribute_differences
 from tests.graph.small_graphs import node
 
 
