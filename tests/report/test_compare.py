@@ -30,6 +30,7 @@ from bringup.report.terminal import THEME
 from bringup.report.text import csv_text
 from tests.support.charts import tip
 from tests.support.commands import HOSTILE
+from tests.support.tiny_pairs import compare_texts
 
 
 def chain(count, culprit=None, name="/block.{}/Conv".format):
@@ -173,6 +174,19 @@ def test_a_layers_type_is_that_of_the_candidates_tensor(tmp_path):
         np.save(tmp_path / side / "labels.npy", np.arange(9, dtype="int32"))
     layers = bringup.compare(tmp_path / "reference", tmp_path / "candidate").layers
     assert {layer.reference: layer.dtype for layer in layers} == {"scores": "float16", "labels": "int32"}
+
+
+def test_a_clipped_layers_channels_have_the_error_that_the_layer_has(tmp_path):
+    text = "(float[1,2,16] x) => (float[1,2,16] y) {{ h = Neg(x) {} }}"
+    rounded = text.format("q = QuantizeLinear(h, step, zero) y = DequantizeLinear(q, step, zero)")
+    x = np.random.default_rng(0).uniform(-0.9, 0.9, (3, 2, 16)).astype(np.float32)
+    x[1, 1] *= 20  # one channel of one sample leaves the range
+    np.savez(tmp_path / "samples.npz", x=x)
+    constants = {"step": 1 / 127, "zero": np.int8(0)}
+    result = compare_texts(tmp_path, text.format("y = Identity(h)"), rounded, tmp_path / "samples.npz", **constants)
+    layer = result.layers[-1]
+    assert min(layer.channels.sqnr_db) <= layer.own_sqnr_db + 0.05
+    assert layer.own_sqnr_db < 5 and result.sample_names[1] == "samples.npz[x][1]"
 
 
 def test_a_result_displays_in_a_notebook(open_report, tmp_path):

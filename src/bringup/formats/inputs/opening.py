@@ -313,9 +313,13 @@ class _Opener:
 
     def _short(self, label: str) -> str:
         """A sample's name leaves out the folder that the user named."""
-        if len(self.paths) == 1 and label.startswith(folder := os.path.join(self.paths[0], "")):
+        if len(self.paths) != 1:
+            return label
+        if label.startswith(folder := os.path.join(self.paths[0], "")):
             return label.removeprefix(folder)
-        return os.path.basename(label) if len(self.paths) == 1 and "[" not in label else label
+        if label.startswith(archive := f"{self.paths[0]}["):
+            return f"{self.paths[0].name}[{label.removeprefix(archive)}"
+        return label if "[" in label else os.path.basename(label)
 
     @property
     def _listing(self) -> str:

@@ -252,11 +252,12 @@ def _worst_sample(stats: LayerStats) -> WorstSample | None:
 
 def _channels(stats: LayerStats) -> Channels | None:
     """A bar for each channel; or, where there are many, for the worst of each group."""
-    if stats.channels is None or stats.axis is None:
+    sums = stats.clipped_channels or stats.channels
+    if sums is None or stats.axis is None:
         return None
-    count = stats.channels.channels
+    count = sums.channels
     group = math.ceil(count / MAX_CHANNEL_BARS)
-    levels = stats.channels.sqnr_db
+    levels = sums.sqnr_db
     if group > 1:
         levels = np.minimum.reduceat(levels, np.arange(0, count, group))
     levels = np.rint(np.maximum(levels, _LOWEST_BAR_DB) * 10) / 10

@@ -71,6 +71,7 @@ def _add_own_error(
     stats.worst_own = Worst(own.sqnr_db, sample)
     span = quantized_range(layer.qparams)
     if span and _is_clipped(own, span):
+        stats.clipped_channels = stats.channels
         expected = Tensor(np.clip(expected.real(), span.low, span.high))
         stats.in_range = _compare_with_channels(stats, expected, actual, axis)
     return expected, actual

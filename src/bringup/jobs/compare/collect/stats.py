@@ -101,6 +101,7 @@ class LayerStats:
     own: Sums | None = None  # against the reference's subgraph, fed the candidate's tensors
     in_range: Sums | None = None  # as `own`, but without the error of clipping to the candidate's range
     channels: ChannelSums | None = None  # of `in_range`, or else of `total`
+    clipped_channels: ChannelSums | None = None  # of `own`, where clipping makes that differ from `in_range`
     axis: int | None = None  # of those channels
     worst: Worst | None = None
     worst_own: Worst | None = None
@@ -142,6 +143,9 @@ class LayerStats:
             merged.own, merged.in_range = self.own + later.own, self.in_range + later.in_range
         if self.channels and later.channels and self.channels.channels == later.channels.channels:
             merged.channels = self.channels + later.channels
+            if self.clipped_channels or later.clipped_channels:
+                ours, theirs = self.clipped_channels or self.channels, later.clipped_channels or later.channels
+                merged.clipped_channels = ours + theirs
         if self.stored and later.stored:
             merged.stored = precisions.coarsest([self.stored, later.stored])
         merged.worst, merged.worst_own = _worse(self.worst, later.worst), _worse(self.worst_own, later.worst_own)
