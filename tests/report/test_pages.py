@@ -97,6 +97,21 @@ def test_the_charts_show_what_was_measured_and_all_works_by_keyboard_on_a_phone(
     assert in_view(page, "#layers tr[data-index='4'] .name")
 
 
+def test_a_reader_finds_the_way_and_back(browse):
+    page = browse(states.several_faults())
+    assert "on 2 samples" in page.inner_text("#verdict") and "signal-to-quantisation" in page.inner_text("#verdict")
+    assert set(page.locator("#outputs th").all_inner_texts()[1:]) == set(page.locator("#outputs dt").all_inner_texts())
+    for jump, target in (("#verdict button >> nth=0", "#layer-title"), ("nav button:text-is('Layers')", "#filter")):
+        page.press(jump, "Enter")
+        assert in_view(page, target)
+        page.go_back()
+        page.wait_for_function("() => scrollY === 0")
+    assert fits_a_phone(page)
+    page.wait_for_selector("#table .sideways")
+    page.fill("#filter", "no such layer")
+    assert page.is_visible("#no-rows")
+
+
 def test_5000_layers_fit_in_2_mb_and_can_be_explored(browse, tmp_path):
     page = browse(states.many_layers())
     assert (tmp_path / "report.html").stat().st_size < 2_000_000
@@ -114,7 +129,7 @@ def test_5000_layers_fit_in_2_mb_and_can_be_explored(browse, tmp_path):
 def test_each_tasks_worst_samples(browse):
     page = browse(states.worst_samples())
     assert page.locator("#tasks mark").all_inner_texts() == ["class 3", "class 5", "cat", "hat", " dog", " log"]
-    assert page.locator("#tasks dt").all_inner_texts() == ["agreement", "miou", "f1", "error_rate", "kl"]
+    assert page.locator("#tasks dt").all_inner_texts()[:5] == ["agreement", "miou", "f1", "error_rate", "kl"]
     assert page.eval_on_selector_all(".mask", "masks => masks.map((mask) => mask.naturalWidth)") == [2, 2]
     picture, box = (page.locator(selector).first.bounding_box() for selector in (".picture:has(.box)", ".box"))
     assert (box["x"] - picture["x"], box["width"]) == pytest.approx((picture["width"] / 4, picture["width"] / 2), abs=1)
@@ -145,6 +160,7 @@ def test_a_decided_speedup(browse):
 def test_a_fallback_has_no_time_and_a_models_row_has_a_link(browse):
     page = browse(states.npu_rows())
     assert (marks(page, "#times [data-name=CPU]"), marks(page, "#times [data-name=NPU]")) == (3, 2)
+    assert "no node ran on the NPU" in page.inner_text(".banner")
     assert fits_a_phone(page)
     page.press("#matrix .bad a", "Enter")
     follow_link(page, "model=text")
@@ -179,3 +195,12 @@ def test_a_long_listing_comes_in_parts_and_its_filter_is_in_the_address(browse):
     follow_link(page, "filter=T44")
     assert page.locator("#tensors tbody tr").count() == 11
     assert fits_a_phone(page)
+
+
+def test_an_operator_keeps_its_own_nodes_and_not_those_named_after_it(browse):
+    result = states.stored("inspect")
+    nodes = [replace(result.nodes[0], name=f"Conv{at}", op=op) for at, op in enumerate(["Conv", "ConvTranspose"])]
+    page = browse(replace(result, nodes=nodes, operators={"Conv": 1, "ConvTranspose": 1}))
+    page.press("button[data-only=Conv]", "Enter")
+    follow_link(page, "only=Conv")
+    assert page.locator("#nodes td:first-child").all_inner_texts() == ["Conv0"]

@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 from PIL import Image
 
 import bringup
@@ -53,6 +54,30 @@ def test_a_box_is_drawn_where_it_lies():
     shown = section(kind="boxes", reference=[[0.1, 0.2, 0.5, 1.3, 7, 0.9]], candidate=[])
     assert "left:10.0%;top:20.0%;width:40.0%;height:80.0%" in shown
     assert "no box" in shown
+
+
+def test_a_candidates_box_outside_the_picture_is_counted_and_not_drawn():
+    strays = [[0.9, 0.9, 3, 3, 7, 0.9], [2, 2, 2, 2, 7, 0.9]]
+    shown = section(kind="boxes", reference=[[0.1, 0.2, 0.5, 0.6, 7, 0.9]], candidate=strays, picture=b"jpeg")
+    assert (shown.count('class="box"'), shown.count('class="picture"')) == (1, 2)
+    assert "2 boxes; 2 mostly outside" in shown
+
+
+def test_boxes_on_another_scale_are_not_drawn_on_the_picture():
+    """One of them fits it by chance."""
+    boxes = [[0, 0, 1, 1, 7, 0.9], [5, 5, 10, 10, 7, 0.8]]
+    shown = section(kind="boxes", reference=boxes, candidate=boxes[1:], picture=b"jpeg")
+    assert (shown.count('class="box"'), shown.count("picture blank"), shown.count("<img")) == (3, 2, 1)
+    assert shown.count("left:50.0%;top:50.0%;width:45.5%") == 2
+    assert "their place in the picture is not known" in shown
+
+
+def test_a_limit_inside_its_interval_is_called_uncertain():
+    def is_uncertain(limit):
+        task = TaskResult(name="detection", figures={"f1": 0.5}, intervals={"f1": (0.4, 0.7)}, limits={"f1": limit})
+        return "Not certain" in page(replace(result_with(), tasks=[task]))
+
+    assert [is_uncertain(limit) for limit in (0.3, 0.6, 0.8)] == [False, True, False]
 
 
 @pytest.mark.parametrize("kind", ["boxes", "mask", "classes", "tokens", "unheard of"])

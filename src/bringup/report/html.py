@@ -7,7 +7,7 @@ import zlib
 from base64 import b64encode
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import jinja2
@@ -45,7 +45,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.globals.update(asset=_asset, page_data=_page_data)
     environment.filters.update(duration=text.duration, byte_size=text.byte_size)
-    environment.filters.update(counted=text.counted, printable=text.printable)
+    environment.filters.update(counted=text.counted, printable=text.printable, file_name=_file_name)
     return environment
 
 
@@ -61,6 +61,10 @@ def _compiled_templates() -> jinja2.BytecodeCache | None:
     with suppress(OSError, RuntimeError):  # Jinja insists on a temporary folder that only this user can write
         return _CompiledTemplates()
     return None
+
+
+def _file_name(path: str) -> str:
+    return text.printable(PurePath(path).name or path)
 
 
 def _asset(name: str) -> Markup:

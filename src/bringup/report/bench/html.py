@@ -24,11 +24,13 @@ def page(result: BenchResult) -> str:
     runs = dict(zip(text.titles(result), result.runs, strict=True))
     on_device = {title: run for title, run in runs.items() if not run.simulated and run.status != "fallback"}
     real = [(run.latency_us.typical, title) for title, run in on_device.items() if run.latency_us]
+    ranked = sorted((time, title) for time, title in real if time is not None)
     return render_page(
         "bench/page.html",
         result,
         runs=runs,
-        fastest=min((pair for pair in real if pair[0] is not None), default=None),
+        fastest=ranked[0] if ranked else None,
+        runner_up=ranked[1] if ranked[1:] and ranked[0][0] else None,
         phases={name: PHASES.get(name, "") for name in text.phase_names(result)},
         text=text,
         statuses={run.status: STATUSES[run.status] for run in result.runs},

@@ -32,7 +32,7 @@ function tableColumns() {
   const [first, ...otherMetrics] = comparison.metrics.map(metric);
   const expected =
     comparison.method === "own-error"
-      ? "What rounding to its precision alone would give; where that was not measured, the least for a sound layer of that precision. A layer SQNR well under it makes a suspect."
+      ? "The layer SQNR that rounding alone would give or, where that was not measured, the least for a correct layer of its precision. A layer well under it is a suspect."
       : "The least total SQNR that its precision and its inputs' error explain. A layer under it is a suspect.";
   const name = (row) =>
     element(
@@ -54,7 +54,7 @@ function tableColumns() {
       "layer SQNR",
       ownLevel,
       showLevel,
-      "The error that this layer alone adds, in dB: its output against the reference's same nodes, both fed the candidate's inputs. It is over all samples.",
+      "How accurate this layer is on its own, in dB; higher is better. Both models' versions of it get the same inputs, so earlier errors do not count.",
       accuracy(true),
     ),
     figures(EXPECTED, (row) => row.expected_sqnr_db, showLevel, expected),
@@ -70,7 +70,7 @@ function tableColumns() {
       "precision",
       "",
       showPrecision,
-      "The coarsest number format in the layer, weights included, by which it is judged.",
+      "The coarsest number format in the layer, weights included, by which it is judged. int8 stands for 8-bit integers with or without a sign.",
     ),
     words(
       "reason",

@@ -16,6 +16,7 @@ function explore() {
   }
 
   function reveal(index) {
+    address.remember();
     choose(index);
     bringIntoView();
   }

@@ -19,7 +19,7 @@ TONES = {**text.TONES, "unpaired": "quiet"}
 
 # Each metric's title and meaning.
 METRICS = {
-    "sqnr_db": ("total SQNR", "The SQNR of its output against the reference's, with all earlier layers' errors in it."),
+    "sqnr_db": ("total SQNR", "Its SQNR against the reference in dB, with all earlier layers' errors in it."),
     "cosine": ("cosine", "The cosine similarity of the two tensors. 1 is best; it does not see a wrong scale."),
     "max_abs": ("max abs", "The largest absolute difference of any element."),
     "relative_euclidean": ("rel. distance", "The Euclidean length of the difference, over that of the reference."),

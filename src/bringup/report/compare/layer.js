@@ -1,4 +1,11 @@
 const details = { histograms: null, channels: null };
+const PAIRED_BY = {
+  name: "the two tensors' names",
+  interface: "their place among the models' inputs and outputs",
+  weights: "the weights that both layers have",
+  structure: "their operator and their neighbours in the graphs",
+  position: "their position alone",
+};
 
 /** The chosen row: why it has its status, its neighbours, both histograms, its error by channel, and its facts. */
 function drawLayer(layer, onChoose) {
@@ -86,15 +93,16 @@ function drawHistograms(histograms) {
     shift: 0.21 * side * width,
     points: histograms[name].map((count, bin) => ({ x: low + (bin + 0.5) * width, y: count || null, item: bin })),
   });
+  const absent = ["reference", "candidate"].map(
+    (side) => !histograms[side].some(Boolean) && `The ${side} has no finite value to draw.`,
+  );
   const ends = [
     least < low && `The first bin also holds outliers down to ${showNumber(least)}.`,
     most > high && `The last bin also holds outliers up to ${showNumber(most)}.`,
   ];
   drawDetail(
     "histograms",
-    ["Both sides in the same bins, from an even spread of the first sample's elements.", ...ends]
-      .filter(Boolean)
-      .join(" "),
+    ["The layer's output on the first sample, thinned out evenly.", ...absent, ...ends].filter(Boolean).join(" "),
     {
       label: "How the values of both sides are spread",
       x: { title: "value", range: [low, high] },
@@ -180,8 +188,9 @@ function factsOf(layer) {
     Source: layer.source?.file && `${layer.source.file}:${layer.source.line}`,
     Reference: tensor([layer.reference, shape(layer.shape)], layer.nodes),
     Candidate: tensor([layer.candidate, layer.dtype, shape(layer.candidate_shape)], layer.candidate_nodes),
-    "Matched by":
-      layer.paired_by + (layer.pair_confidence < 1 ? `, with a confidence of ${layer.pair_confidence.toFixed(2)}` : ""),
+    "Paired by":
+      (PAIRED_BY[layer.paired_by] ?? layer.paired_by) +
+      (layer.pair_confidence < 1 ? ` (confidence ${layer.pair_confidence.toFixed(2)})` : ""),
     Excused: layer.excused_by && `It looked faulty, and the rule "${layer.excused_by}" cleared it`,
     Time:
       layer.candidate_time_us !== null &&

@@ -43,13 +43,19 @@ function drawModules(onChoose) {
     return element("td", { className: "number share", style: `--share: ${100 * share}%` }, text);
   }
 
-  function cells({ label, layer, figures, level, rest }) {
+  /** The rows above already show the path that leads to a node. */
+  function nameWithin(parent, { name }) {
+    const path = name.slice(0, name.lastIndexOf("/") + 1);
+    return (parent !== root && path.split(/[/.]/).includes(parent.figures.name) && name.slice(path.length)) || name;
+  }
+
+  function cells({ label, layer, figures, level, rest, parent }) {
     const name = (...parts) => element("td", { className: "name", style: `--level: ${level - 1}` }, ...parts);
     const quiet = (text) => element("span", { className: "quiet" }, text);
     if (rest) return [name(quiet(`show more of the other ${rest.toLocaleString("en")}`))];
     const measured = shares.map(([, field]) => shareCell(figures[field]));
     if (layer) {
-      const title = name(element("code", {}, label || layer.name), " ", quiet(showOp(layer)));
+      const title = name(element("code", {}, label || nameWithin(parent, layer)), " ", quiet(showOp(layer)));
       return [title, element("td", {}, statusTag(layer)), ...measured];
     }
     const suspects = figures.suspect_count;

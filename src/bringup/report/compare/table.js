@@ -70,6 +70,7 @@ function drawTable({ onChoose, onReveal }) {
       head.rows[0].cells[at].ariaSort = column !== order.column ? null : ascending ? "ascending" : "descending";
     });
     byId("count").textContent = `${shown.length.toLocaleString("en")} of ${rows.length.toLocaleString("en")}`;
+    byId("no-rows").hidden = shown.length > 0;
     viewport.scrollTop = 0;
     draw();
   }

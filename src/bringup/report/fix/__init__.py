@@ -17,7 +17,7 @@ __all__ = ["files", "page", "show", "show_details"]
 
 
 def page(result: FixResult) -> str:
-    helpers = {"text": compare_text, "fix": text, "explorer_data": explorer.data}
+    helpers = {"text": compare_text, "fix": text, "layer_data": explorer}
     return render_page("fix/page.html", result, layers=_layers(result), **helpers)
 
 

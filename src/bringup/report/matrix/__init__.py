@@ -25,7 +25,8 @@ def page(result: MatrixResult) -> str:
         if (times := {device: cell.latency_us for device, cell in row.cells.items() if text.is_device_time(cell)})
     ]
     chart = {"bars": bars[:CHARTED_ROWS], "timed": len(bars)}
-    return render_page("matrix/page.html", result, text=text, tones=TONES, statuses=STATUSES, **chart)
+    cells = [cell for row in result.rows for cell in row.cells.values()]
+    return render_page("matrix/page.html", result, text=text, cells=cells, tones=TONES, statuses=STATUSES, **chart)
 
 
 def resume_options(result: MatrixResult) -> list[str] | None:

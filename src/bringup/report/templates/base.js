@@ -70,6 +70,11 @@ const address = {
     read();
   },
 
+  /** Before a jump within the page, so that the browser's Back returns from it. */
+  remember() {
+    if (location.protocol !== "about:") history.pushState(null, "", location.href);
+  },
+
   /** An empty value is removed. Browsers refuse a rapid series of changes, so they are written together. */
   set(values) {
     if (location.protocol === "about:") return; // a notebook's frame has no address
@@ -90,12 +95,16 @@ const address = {
 /** Ties the <details> with a `data-KEY` to the address. Returns what opens one and brings it into view. */
 function linkedDetails(key) {
   const all = [...document.querySelectorAll(`details[data-${key}]`)];
-  function reveal(value) {
+  function show(value) {
     const found = all.find((details) => details.dataset[key] === value);
     if (!found) return;
     found.open = true;
     found.scrollIntoView();
     found.firstElementChild.focus({ preventScroll: true });
+  }
+  function reveal(value) {
+    address.remember();
+    show(value);
     address.set({ [key]: value });
   }
   for (const details of all)
@@ -105,6 +114,6 @@ function linkedDetails(key) {
       event.preventDefault();
       reveal(link.dataset[key]);
     };
-  address.follow((values) => reveal(values[key]));
+  address.follow((values) => show(values[key]));
   return reveal;
 }

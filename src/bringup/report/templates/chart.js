@@ -164,7 +164,7 @@ class Chart {
     const label = ({ point, x, y, right }) =>
       svg(
         "text",
-        series.mark === "bars" ? { x: right + 4, y: y + 4 } : { x: x + 10, y: y + 4, class: "rank" },
+        series.mark === "bars" ? { x: right + 4, y: y + 4 } : { x, y: y - 11, class: "rank" },
         point.label,
       );
     group.append(
