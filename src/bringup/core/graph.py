@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 Shape: TypeAlias = tuple[int | str | None, ...]  # a free dimension is its name, or None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class TensorInfo:
     name: str
     dtype: str | None = None  # NumPy's name for it

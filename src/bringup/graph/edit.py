@@ -129,15 +129,16 @@ def extract_subgraph(graph: Graph, subgraph: Subgraph, examples: Mapping[str, Ar
 
 def part_of(graph: Graph, outputs: Sequence[str], known: Mapping[str, Array]) -> Graph:
     """The nodes that compute these tensors, where the `known` ones are inputs."""
-    needed, kept = set(outputs), []
+    ends, needed, kept = set(outputs), set(outputs), []
     for node in reversed(graph.nodes):
-        if any(name in needed and (name in outputs or name not in known) for name in node.outputs):
+        if any(name in needed and (name in ends or name not in known) for name in node.outputs):
             kept.append(node)
             needed.update(filter(None, node.inputs))
     computed = {name for node in kept for name in node.outputs}
     inputs = tuple(name for name in known if name in needed and name not in computed)
     infos = {name: _input_info(name, graph.info(name), known[name]) for name in inputs if name not in graph.inputs}
-    return Graph(tuple(reversed(kept)), inputs, tuple(outputs), {**graph.tensors, **infos}, graph.constants)
+    tensors = ChainMap(infos, cast(Any, graph.tensors))  # a copy for each of many parts would add up
+    return Graph(tuple(reversed(kept)), inputs, tuple(outputs), tensors, graph.constants)
 
 
 def cut(graph: Graph, tensors: Sequence[str], examples: Mapping[str, Array]) -> Graph:

@@ -9,7 +9,7 @@ from bringup.core.graph import Graph, Node
 from bringup.graph.ops import SHAPE_READERS
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Subgraph:
     """The nodes that compute one tensor from the nearest boundaries before it."""
 

@@ -10,13 +10,14 @@ from onnx import helper
 from bringup.core.graph import Node
 from bringup.core.model import Model
 from bringup.formats.onnx.reader import read_graph
+from bringup.formats.onnx.writer import proto_of
 
 
 def with_branch_inlined(model: Model, node: Node, condition: bool) -> Model:
     """The branch that is taken on that condition. The weights stay on disk."""
     inlined = onnx.ModelProto()
     branch = helper.get_node_attr_value(node.native, "then_branch" if condition else "else_branch")
-    inlined.CopyFrom(model.native)
+    inlined.CopyFrom(proto_of(model))
     graph = inlined.graph
     del graph.node[:]
     graph.node.extend([*(other.native for other in model.graph.nodes if other is not node), *branch.node])

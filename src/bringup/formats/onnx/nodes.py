@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -40,38 +41,55 @@ _LISTS = {AttributeProto.FLOATS: "floats", AttributeProto.INTS: "ints"}
 
 def read_node(native: onnx.NodeProto, name: str) -> Node:
     """A node with subgraphs lists the outer tensors that they use after its own inputs."""
-    attributes = _attributes(native)
+    op, attributes = interned(native.op_type), _attributes(native)
     return Node(
-        name=name,
-        op=native.op_type,
-        inputs=(*native.input, *_captures(native)),
-        outputs=tuple(native.output),
-        kind=_KINDS.get(native.op_type) or native.op_type.removeprefix("QLinear"),
+        name=interned(name),
+        op=op,
+        inputs=tuple(map(interned, (*native.input, *_captures(native)))),
+        outputs=tuple(map(interned, native.output)),
+        kind=_KINDS.get(op) or op.removeprefix("QLinear"),
         attributes=attributes,
-        activation=attributes.get("activation") if native.op_type.startswith(("Fused", "NhwcFused")) else None,
+        activation=attributes.get("activation") if op.startswith(("Fused", "NhwcFused")) else None,
         native=native,
         read_source=partial(read_source, native) if native.metadata_props else None,
     )
 
 
+def interned(name: str) -> str:
+    """One string for all mentions of a name, since protobuf makes a new one at each. Broken UTF-8 comes as bytes."""
+    return sys.intern(name) if isinstance(name, str) else name
+
+
 def check_against_schema(node: Node, opsets: Mapping[str, int]) -> None:
     """Operators that ONNX does not define are checked only where they do the job of one that it does."""
     domain = "" if node.native.domain == "ai.onnx" else node.native.domain
-    try:
-        schema = defs.get_schema(node.op, opsets.get(domain, 1), domain)
-    except (defs.SchemaError, TypeError):
+    schema = _schema(node.op, opsets.get(domain, 1), domain)
+    if schema is None:
         if domain == "com.microsoft" and node.inputs:  # the runtime names an input that is missing
             check_node(node)
         return
-    if schema.min_output and not node.outputs:
+    if schema.has_outputs and not node.outputs:
         raise Malformed(f"the {node.op} {node.name!r} has no outputs")
-    declared: Mapping[str, Any] = schema.attributes
     for attribute in node.native.attribute:
-        wanted = declared[attribute.name].type if attribute.name in declared else None
+        wanted = schema.attribute_types.get(attribute.name)
         if wanted is not None and attribute.type not in (AttributeProto.UNDEFINED, int(wanted)):
             raise wrong_type(
                 node, attribute.name, f"{wanted.name}, not {AttributeProto.AttributeType.Name(attribute.type)}"
             )
+
+
+class _Schema(NamedTuple):
+    has_outputs: bool
+    attribute_types: Mapping[str, Any]
+
+
+@lru_cache(maxsize=1024)
+def _schema(op: str, opset: int, domain: str) -> _Schema | None:
+    try:
+        schema = defs.get_schema(op, opset, domain)
+    except (defs.SchemaError, TypeError):
+        return None
+    return _Schema(bool(schema.min_output), {name: declared.type for name, declared in schema.attributes.items()})
 
 
 def with_stated_type(node: Node, tensors: Mapping[str, TensorInfo]) -> Node:

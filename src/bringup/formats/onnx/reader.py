@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 from pathlib import Path
 
 import onnx
@@ -18,7 +19,7 @@ from bringup.core.errors import InputError
 from bringup.core.graph import Graph, LazyConstants, Node, TensorInfo
 from bringup.core.model import Model
 from bringup.core.tensor import Array
-from bringup.formats.onnx.nodes import check_against_schema, read_node, subgraphs, with_stated_type
+from bringup.formats.onnx.nodes import check_against_schema, interned, read_node, subgraphs, with_stated_type
 from bringup.formats.onnx.packed import packed_weights
 from bringup.formats.onnx.quantization import annotate
 from bringup.formats.onnx.skeleton import read_skeleton
@@ -40,13 +41,13 @@ def read_model(path: Path) -> Model:
 
 def constant_tensors(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
     """Initializers and the values of Constant nodes, by name."""
-    found = {tensor.name: tensor for tensor in graph.initializer}
+    found = {interned(tensor.name): tensor for tensor in graph.initializer}
     for node in graph.node:
         if node.op_type != "Constant" or not node.output or not node.attribute:
             continue
         attribute = node.attribute[0]
         if attribute.name == "value":
-            found[node.output[0]] = attribute.t
+            found[interned(node.output[0])] = attribute.t
         elif attribute.name in _CONSTANT_TYPES:
             value = helper.get_attribute_value(attribute)
             shape, values = ([len(value)], value) if isinstance(value, list) else ([], [value])
@@ -65,8 +66,11 @@ def read_graph(native: onnx.ModelProto, path: Path) -> Graph:
     opsets = {"" if opset.domain == "ai.onnx" else opset.domain: opset.version for opset in native.opset_import}
     for node in nodes:
         check_against_schema(node, opsets)
-    nodes = _in_running_order(nodes, path)
-    tensors = _infer_tensors(native, nodes)
+    if _is_in_running_order(nodes):
+        tensors = _infer_tensors(native)
+    else:
+        nodes = _in_running_order(nodes, path)
+        tensors = _infer_tensors(_with_nodes(native, nodes))
     tensors.update(_infos(stored))
     names = [*tensors, *(text for node in nodes for text in (node.name, node.op, *node.outputs, *node.attributes))]
     if not all(isinstance(name, str) for name in names):  # protobuf hands over bytes where the UTF-8 is broken
@@ -126,6 +130,15 @@ def _check_wiring(nodes: list[Node], given: set[str], outputs: tuple[str, ...], 
         raise InputError(f"nothing in it writes {min(lacking)!r}", subject=path, remedy="export it again")
 
 
+def _is_in_running_order(nodes: list[Node]) -> bool:
+    unwritten = {name for node in nodes for name in node.outputs if name}
+    for node in nodes:
+        if not unwritten.isdisjoint(node.inputs):
+            return False
+        unwritten.difference_update(node.outputs)
+    return True
+
+
 def _in_running_order(nodes: list[Node], path: Path) -> list[Node]:
     """The file's own order, changed only where a node stands before one that it needs."""
     writers = {name: position for position, node in enumerate(nodes) for name in node.outputs if name}
@@ -148,21 +161,26 @@ def _in_running_order(nodes: list[Node], path: Path) -> list[Node]:
     return ordered
 
 
-def _infer_tensors(native: onnx.ModelProto, nodes: list[Node]) -> dict[str, TensorInfo]:
-    ordered = onnx.ModelProto()
-    ordered.CopyFrom(native)
-    del ordered.graph.node[:]
-    ordered.graph.node.extend(node.native for node in nodes)
+def _with_nodes(native: onnx.ModelProto, nodes: list[Node]) -> onnx.ModelProto:
+    copy = onnx.ModelProto()
+    copy.CopyFrom(native)
+    del copy.graph.node[:]
+    copy.graph.node.extend(node.native for node in nodes)
+    return copy
+
+
+def _infer_tensors(native: onnx.ModelProto) -> dict[str, TensorInfo]:
+    inferred = native
     with suppress(shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError, IndexError):
-        ordered = shape_inference.infer_shapes(ordered)  # a help only: the runtime has the last word
-    values = (*ordered.graph.value_info, *ordered.graph.output, *native.graph.input)
-    return {value.name: _tensor_info(value) for value in values}
+        inferred = shape_inference.infer_shapes(native)  # a help only: the runtime has the last word
+    values = chain(inferred.graph.value_info, inferred.graph.output, native.graph.input)
+    return {info.name: info for info in map(_tensor_info, values)}
 
 
 def _tensor_info(value: onnx.ValueInfoProto) -> TensorInfo:
     tensor = value.type.tensor_type
     shape = tuple(_dimension(size) for size in tensor.shape.dim) if tensor.HasField("shape") else None
-    return TensorInfo(value.name, dtype_name(tensor.elem_type), shape)
+    return TensorInfo(interned(value.name), dtype_name(tensor.elem_type), shape)
 
 
 def _dimension(size: onnx.TensorShapeProto.Dimension) -> int | str | None:

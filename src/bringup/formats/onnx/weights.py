@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ class Span(NamedTuple):
     length: int | None
 
 
+@cache
 def dtype_name(element_type: int) -> str | None:
     try:
         return helper.tensor_dtype_to_np_dtype(element_type).name

@@ -22,7 +22,7 @@ _FREE_INITIALIZERS = 4  # the first IR version in which an initializer need not 
 
 def build_model(model: Model, graph: Graph) -> Model:
     """Weights that did not change stay where they are on disk."""
-    source: onnx.ModelProto = model.native
+    source = proto_of(model)
     built = _without_graph(source)
     built.graph.name = source.graph.name or "graph"
     built.graph.node.extend(write_node(node) for node in graph.nodes)
@@ -30,13 +30,18 @@ def build_model(model: Model, graph: Graph) -> Model:
     _add_interface(built.graph, source, model.graph, graph)
     for domain in {node.domain for node in built.graph.node} - {opset.domain for opset in built.opset_import} - {""}:
         built.opset_import.add(domain=domain, version=1)
-    return replace(model, graph=graph, content=built.SerializeToString(), native=built)
+    return replace(model, graph=graph, content=built.SerializeToString(), native=None)
+
+
+def proto_of(model: Model) -> onnx.ModelProto:
+    """Not to be changed. A built model holds only its bytes, since most are just run, and a message is larger."""
+    return onnx.load_from_string(model.content or b"") if model.native is None else model.native
 
 
 def standalone(model: Model) -> onnx.ModelProto:
     """The model with all its weights inside, ready for `onnx.save`."""
     whole = onnx.ModelProto()
-    whole.CopyFrom(model.native)
+    whole.CopyFrom(proto_of(model))
     for tensor in stored_tensors(whole.graph):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             tensor.CopyFrom(inlined(tensor, model.path))
@@ -53,14 +58,14 @@ def has_linked_weights(model: Model) -> bool:
 def without_links(model: Model) -> Model:
     """The model in memory, as if it lay in the folder that holds all the files that its links lead to."""
     moved = onnx.ModelProto()
-    moved.CopyFrom(model.native)
+    moved.CopyFrom(proto_of(model))
     folder = Path(os.path.commonpath([file.resolve().parent for file in model.files]))
     for tensor in stored_tensors(moved.graph):
         for entry in tensor.external_data:
             if entry.key == "location":
                 entry.value = (model.path.parent / entry.value).resolve().relative_to(folder).as_posix()
     path = folder / model.path.resolve().name
-    return replace(model, path=path, content=moved.SerializeToString(), native=moved)
+    return replace(model, path=path, content=moved.SerializeToString(), native=None)
 
 
 def _without_graph(source: onnx.ModelProto) -> onnx.ModelProto:

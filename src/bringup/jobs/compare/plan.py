@@ -22,7 +22,7 @@ _CARRIES_MASK = CONVERSIONS | MOVES | {"Add", "Where", "Max", "Min", "Concat", "
 _READS_MASK = frozenset({"Softmax", "LogSoftmax", "Attention", "MultiHeadAttention"})
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class PlannedLayer:
     """A pair of tensors, with the nodes that compute them from the pairs before."""
 

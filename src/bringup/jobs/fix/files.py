@@ -9,14 +9,14 @@ from onnx import version_converter
 
 from bringup.core.model import Model
 from bringup.formats.models import open_model
-from bringup.formats.onnx.writer import standalone
+from bringup.formats.onnx.writer import proto_of, standalone
 from bringup.results.files import unwritable
 
 _MOST_INLINE_BYTES = 1900 << 20  # protobuf ends at 2 GiB
 
 
 def opset_of(model: Model) -> int:
-    return max((entry.version for entry in model.native.opset_import if entry.domain in ("", "ai.onnx")), default=0)
+    return max((entry.version for entry in proto_of(model).opset_import if entry.domain in ("", "ai.onnx")), default=0)
 
 
 def write(model: Model, path: Path) -> Model:
