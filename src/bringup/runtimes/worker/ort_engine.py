@@ -8,6 +8,7 @@ import re
 import tempfile
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -42,7 +43,8 @@ class OrtEngine(Engine):
         with tempfile.TemporaryDirectory() as folder:
             with self.phase("create"):
                 self.session = _open(request, self.provider, folder)
-            parsing = sum(event["dur"] for event in _events(self.session) if event["name"].startswith("model_loading"))
+            events = _events(self.session.end_profiling())
+        parsing = sum(event["dur"] for event in events if event["name"].startswith("model_loading"))
         self.phases = {"deserialize": parsing, "create": self.phases["create"] - parsing}
 
     @staticmethod
@@ -119,8 +121,10 @@ class OrtEngine(Engine):
             time_calls(call, 2)
             affordable = _MOST_EVENTS // max(1, request.details["nodes"])
             totals = profiled_calls(call, budget_s, min(PROFILED_RUNS, affordable))
-            profile = {**_summarise(_events(session), totals, provider), "optimised": optimised}
+            trace = session.end_profiling()
             del call, session  # the backend writes its file as it closes
+            _release_freed()  # the profiler's records, before they are read back
+            profile = {**_summarise(_events(trace), totals, provider), "optimised": optimised}
             if os.path.exists(backend_log):
                 with open(backend_log, errors="replace") as stream:
                     profile["qnn_csv"] = stream.read()
@@ -165,7 +169,7 @@ def _open(request: Request, provider: Provider, profile_in: str = "", extra: dic
         options.enable_cpu_mem_arena = options.enable_mem_pattern = False
     for name, size in request.details.get("dimensions", {}).items():
         options.add_free_dimension_override_by_name(name, size)
-    config = {**_config(request), **{key: value for key, value in given.items() if "." in key}}
+    config = {**_config(request, provider), **{key: value for key, value in given.items() if "." in key}}
     for key, value in config.items():
         options.add_session_config_entry(key, os.fsencode(value))  # a folder's name need not be UTF-8
     for_provider = {key: value for key, value in given.items() if "." not in key}
@@ -177,8 +181,10 @@ def _open(request: Request, provider: Provider, profile_in: str = "", extra: dic
     return session
 
 
-def _config(request: Request) -> dict[str, str]:
-    config = {"session.record_ep_graph_assignment_info": "1"}
+def _config(request: Request, provider: Provider) -> dict[str, str]:
+    config = {}
+    if request.purpose != "observe" or provider.name != CPU_PROVIDER:  # nobody asks where the CPU's nodes ran
+        config["session.record_ep_graph_assignment_info"] = "1"
     if request.content:
         config["session.model_external_initializers_file_folder_path"] = os.path.dirname(request.path)
         if request.details.get("precompiled"):
@@ -205,8 +211,16 @@ def _refusals(log: Iterable[str]) -> Iterator[tuple[str, str]]:
             yield from ((name, reason) for name in group)
 
 
-def _events(session: Any) -> list[dict[str, Any]]:
-    with open(session.end_profiling(), errors="replace") as stream:
+def _release_freed() -> None:
+    """glibc keeps freed memory for later, unless it is asked to give it back."""
+    with suppress(ImportError, AttributeError, OSError):  # a board's Python may lack ctypes
+        import ctypes
+
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def _events(trace: str) -> list[dict[str, Any]]:
+    with open(trace, errors="replace") as stream:
         events: list[dict[str, Any]] = json.load(stream, strict=False, object_hook=_trimmed)
     return events
 
