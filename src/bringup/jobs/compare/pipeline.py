@@ -64,6 +64,17 @@ def _compare(request: CompareRequest, progress: Progress) -> CompareResult:
 
 
 def _measure(comparison: Comparison, progress: Progress) -> CompareResult:
+    result = _measure_accuracy(comparison, progress)
+    if result.failure or not wants_layer_times(comparison, result):
+        return result
+    release_freed()  # profiling loads the models anew, in another process
+    try:
+        return with_layer_times(comparison, result, progress)
+    except KeyboardInterrupt:
+        raise Interrupted(result) from None
+
+
+def _measure_accuracy(comparison: Comparison, progress: Progress) -> CompareResult:
     try:
         with _collect_and_judge(comparison, progress) as (verdict, runner):
             unusable = unusable_pairs(verdict)
@@ -86,12 +97,13 @@ def _collect_and_judge(comparison: Comparison, progress: Progress) -> Iterator[t
     try:
         with Runner(comparison, progress) as runner:
             for part in _collect(comparison, runner, progress):
-                measurements += part
+                measurements.take(part)
             measurements = with_floors(comparison.plan, runner, measurements)
             verdict = judge(comparison, measurements)
             if effect := _cache_effect(verdict, runner, progress):
                 measurements.cache_effect = effect
                 verdict = judge(comparison, measurements)
+            runner.close_unobserved()
             yield verdict, runner
     except KeyboardInterrupt:
         if not measurements.samples:
@@ -132,8 +144,4 @@ def _diagnose(verdict: Verdict, runner: Runner, progress: Progress) -> CompareRe
         from bringup.jobs.compare.extract.case import extract_case
 
         result = replace(result, extracted=extract_case(diagnosis.verdict, result.suspects[0], runner, staging))
-    runner.close()  # profiling loads the models anew
-    release_freed()
-    if wants_layer_times(comparison, result):
-        result = with_layer_times(comparison, result, progress)
     return result

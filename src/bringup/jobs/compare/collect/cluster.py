@@ -92,8 +92,11 @@ def _collect_shard(shard: Shard, progress: Progress) -> Measurements:
             cause = "holds other tensors or samples than where the comparison started"
             raise InputError(cause, subject=shard.request.candidate.path, remedy="copy it again")
         comparison = replace(opened, pairs=shard.pairs)
+        measurements = Measurements()
         with Runner(comparison, progress) as runner:
-            return sum(collect_locally(comparison, runner, shard.samples, shard.layers), Measurements())
+            for part in collect_locally(comparison, runner, shard.samples, shard.layers):
+                measurements.take(part)
+        return measurements
 
 
 @dataclass

@@ -71,7 +71,8 @@ class CutReference:
     def run(self, window: int, fed: Fed) -> dict[int, Tensor]:
         """By layer. One that was fed a tensor of the reference, for lack of the candidate's, has no own error."""
         layers = [layer for index in self.windows[window] if (layer := self._plan.layers[index]).cut]
-        names = [name for layer in layers if (name := layer.pair.reference) in self._cut(fed).outputs]
+        outputs = set(self._cut(fed).outputs)
+        names = [name for layer in layers if (name := layer.pair.reference) in outputs]
         if not names:
             return {}
         if window not in self._parts:

@@ -118,6 +118,12 @@ class Runner:
         self._stack.close()
         self._cut_reference = self._unobserved = None
 
+    def close_unobserved(self) -> None:
+        """Once the outputs are judged, nothing runs the candidate without its tensors exposed."""
+        if self._unobserved:
+            self._unobserved.close()
+        self._unobserved = None
+
     def run_sample(self, sample: int) -> SampleRun:
         feeds, candidate_feeds = self._comparison.feeds(sample)
         self.report("running the reference")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, TypeVar
 
@@ -95,7 +94,7 @@ class Floor:
         return 2 * self.weights_noise > self.noise
 
 
-@dataclass
+@dataclass(slots=True)
 class LayerStats:
     total: Sums = field(default_factory=Sums)  # the candidate against the reference
     own: Sums | None = None  # against the reference's subgraph, fed the candidate's tensors
@@ -140,7 +139,9 @@ class LayerStats:
         merged.overflow_peak = max(self.overflow_peak, later.overflow_peak)
         merged.absent = self.absent or later.absent
         if self.own and later.own and self.in_range and later.in_range:
-            merged.own, merged.in_range = self.own + later.own, self.in_range + later.in_range
+            merged.own = merged.in_range = self.own + later.own
+            if self.in_range is not self.own or later.in_range is not later.own:  # something was clipped
+                merged.in_range = self.in_range + later.in_range
         if self.channels and later.channels and self.channels.channels == later.channels.channels:
             merged.channels = self.channels + later.channels
             if self.clipped_channels or later.clipped_channels:
@@ -172,29 +173,27 @@ class Measurements:
         """Of the outputs that are class scores."""
         return {index: stats.top1 for index, stats in self.agreement.items() if stats.top1}
 
-    def __add__(self, later: Measurements) -> Measurements:
+    def take(self, later: Measurements) -> None:
+        """Add the later statistics to these, and leave `later` without them, so that none is held twice."""
+        _move(later.layers, self.layers)
+        _move(later.outputs, self.outputs)
+        _move(later.agreement, self.agreement)
+        _move(later.decisions, self.decisions)
+        _move(later.tasks, self.tasks)
+        _move(later.tensors, self.tensors)
         effects = [sums for sums in (self.observation_effect, later.observation_effect) if sums is not None]
-        return Measurements(
-            layers=_added(self.layers, later.layers),
-            outputs=_added(self.outputs, later.outputs),
-            agreement=_added(self.agreement, later.agreement),
-            decisions=_added(self.decisions, later.decisions),
-            tasks=_added(self.tasks, later.tasks),
-            tensors=_added(self.tensors, later.tensors),
-            observation_effect=sum(effects, Sums()) if effects else None,
-            samples=range((self.samples or later.samples).start, max(self.samples.stop, later.samples.stop)),
-            notes=tuple(dict.fromkeys(self.notes + later.notes)),
-        )
+        self.observation_effect = sum(effects, Sums()) if effects else None
+        self.samples = range((self.samples or later.samples).start, max(self.samples.stop, later.samples.stop))
+        self.notes = tuple(dict.fromkeys(self.notes + later.notes))
 
 
 _Stats = TypeVar("_Stats", LayerStats, OutputStats, Decisions, TaskTotals)
 
 
-def _added(earlier: Mapping[int, _Stats], later: Mapping[int, _Stats]) -> dict[int, _Stats]:
-    merged = dict(earlier)
-    for index, stats in later.items():
-        merged[index] = merged[index] + stats if index in merged else stats
-    return merged
+def _move(later: dict[int, _Stats], totals: dict[int, _Stats]) -> None:
+    for index in list(later):
+        stats = later.pop(index)
+        totals[index] = totals[index] + stats if index in totals else stats
 
 
 def _kept_doubts(doubts: dict[int, Doubt]) -> dict[int, Doubt]:

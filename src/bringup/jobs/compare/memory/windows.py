@@ -50,6 +50,7 @@ class Part:
         self._stays_loaded = loader.budget.stay_loaded or not source.setup.target.is_local
         self._open = lambda: source.runtime.open(model, source.setup, observe)
         self._session: Session | None = None
+        self._stack = loader.stack.enter_context(ExitStack())
 
     @property
     def notes(self) -> Sequence[str]:
@@ -85,9 +86,13 @@ class Part:
         """Unless models stay loaded, the session is closed again, and only tells about itself."""
         if self._session is None:
             with ExitStack() as stack:
-                owner = self._loader.stack if self._stays_loaded else stack
+                owner = self._stack if self._stays_loaded else stack
                 self._session = owner.enter_context(self._open())
         return self._session
+
+    def close(self) -> None:
+        """Before the loader's other sessions."""
+        self._stack.close()
 
 
 class _InWindows:
