@@ -57,13 +57,6 @@ def free_bytes(root: Path = Path("/")) -> int:
     return max(0, min([machine, *_free_in_cgroups(root)]))
 
 
-def private_bytes() -> int:
-    """What this process holds, without the files that it has mapped. 0 off Linux."""
-    with suppress(OSError, ValueError):
-        return _figure(Path("/proc/self/status"), "RssAnon:") * 1024
-    return 0
-
-
 def release_freed() -> None:
     """glibc keeps freed memory for later, unless it is asked to give it back."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):

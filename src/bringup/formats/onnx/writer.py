@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -38,12 +39,12 @@ def proto_of(model: Model) -> onnx.ModelProto:
     return onnx.load_from_string(model.content or b"") if model.native is None else model.native
 
 
-def standalone(model: Model) -> onnx.ModelProto:
-    """The model with all its weights inside, ready for `onnx.save`."""
+def standalone(model: Model, most_values: float = math.inf) -> onnx.ModelProto:
+    """The model with its weights inside, ready for `onnx.save`. Those with more values stay where they are."""
     whole = onnx.ModelProto()
     whole.CopyFrom(proto_of(model))
     for tensor in stored_tensors(whole.graph):
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        if tensor.data_location == onnx.TensorProto.EXTERNAL and math.prod(tensor.dims) <= most_values:
             tensor.CopyFrom(inlined(tensor, model.path))
     return whole
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from bringup.core.model import Model
@@ -13,6 +14,7 @@ from bringup.jobs.fix.block_scales import Blocks
 from bringup.jobs.fix.block_weights import BlockSite, block_site, quantised
 from bringup.jobs.fix.calibration import CalibrationStats, calibrate, mean_squares
 from bringup.jobs.fix.evaluator import Evaluator
+from bringup.jobs.fix.inferences import real_values
 from bringup.jobs.fix.layer_pairs import LayerPairs
 from bringup.jobs.fix.recipe import Recipe, apply
 
@@ -26,19 +28,16 @@ class Builder:
         self.evaluator, self.original = evaluator, candidate
         quantised = any(info.quantization for info in candidate.graph.tensors.values())
         opset = max(files.opset_of(candidate), _PER_CHANNEL_OPSET * quantised)
-        self.reference = files.at_opset(evaluator.reference, opset, evaluator.trial_path())
+        self.reference = files.at_opset(evaluator.reference, opset)
         if files.opset_of(self.reference) > opset:  # it uses newer operators, so the candidate must move instead
             opset = files.opset_of(self.reference)
-        self._base = files.at_opset(candidate, opset, evaluator.trial_path())
+        self._base = files.at_opset(candidate, opset)
         self.pairs = LayerPairs(self.reference.graph, self._base.graph, diagnosis)
         self._blocks: dict[tuple[str, int], Blocks] = {}
 
     @cached_property
     def statistics(self) -> CalibrationStats:
-        evaluator, reference = self.evaluator, self.reference
-        inner = [name for name in self.pairs.layers if name not in reference.graph.inputs]
-        with evaluator.on_host(reference, inner) as session:
-            return calibrate(evaluator.runs(session, reference, evaluator.examples, "measuring the reference's ranges"))
+        return calibrate(self._reference_runs(self.pairs.layers, "measuring the reference's ranges"))
 
     @cached_property
     def block_sites(self) -> dict[str, BlockSite]:
@@ -50,17 +49,25 @@ class Builder:
     @cached_property
     def _importance(self) -> dict[str, Array]:
         """For each tensor that such weights multiply, the mean square of each of its columns."""
-        evaluator, reference = self.evaluator, self.reference
         sources = dict.fromkeys(site.source for site in self.block_sites.values() if site.source)
-        with evaluator.on_host(reference, [name for name in sources if name not in reference.graph.inputs]) as session:
-            return mean_squares(evaluator.runs(session, reference, evaluator.examples, "measuring inputs"), sources)
+        return mean_squares(self._reference_runs(sources, "measuring inputs"), sources)
+
+    def _reference_runs(self, tensors: Iterable[str], activity: str) -> Iterator[tuple[str, Array]]:
+        """The real values of these tensors, for one example after another."""
+        evaluator, reference = self.evaluator, self.reference
+        with evaluator.on_host(reference, [name for name in tensors if name not in reference.graph.inputs]) as session:
+            for done, example in enumerate(evaluator.examples):
+                evaluator.progress(Step(activity, done, len(evaluator.examples)))
+                yield from real_values(reference.graph, evaluator.run(session, reference, example)).items()
 
     def _quantised(self, layer: str, bits: int) -> tuple[BlockSite, Blocks]:
         site = self.block_sites[layer]
         if (layer, bits) not in self._blocks:
             self.evaluator.progress(Step("quantising weights"))
             importance = self._importance.get(site.source or "")
-            self._blocks[layer, bits] = quantised(site, self.reference.graph, bits, importance)
+            blocks = quantised(site, self.reference.graph, bits, importance)
+            codes, scale, zero_point = map(self.evaluator.memory.keeper.keep, blocks[:3])
+            self._blocks[layer, bits] = Blocks(codes, scale, zero_point, bits)
         return site, self._blocks[layer, bits]
 
     def build(self, recipe: Recipe) -> Model:

@@ -15,7 +15,7 @@ from bringup.accuracy.tasks.base import Limits
 from bringup.accuracy.tasks.registry import BUILT_IN
 from bringup.core.errors import RunError
 from bringup.core.graph import Graph
-from bringup.core.memory import MEGABYTE, TooLittleMemory, private_bytes, release_freed
+from bringup.core.memory import MEGABYTE
 from bringup.core.model import Model
 from bringup.core.progress import Progress, Step
 from bringup.core.results.compare import CompareResult
@@ -23,10 +23,11 @@ from bringup.core.tensor import Array, Feeds
 from bringup.formats.inputs import Samples, feeds_for
 from bringup.formats.models import build_model
 from bringup.graph.noise import random_nodes, with_fixed_noise
-from bringup.jobs.compare import compare
+from bringup.jobs.compare import CompareRequest, run_request
 from bringup.jobs.fix import files
 from bringup.jobs.fix.criteria import Criteria
 from bringup.jobs.fix.inferences import DecodingRuns, Inference, SingleRuns, real_values
+from bringup.jobs.fix.memory import Memory
 from bringup.jobs.fix.request import FixRequest, fixed_name
 from bringup.jobs.fix.score import Score
 from bringup.jobs.fix.scorer import Scorer, ideal_score
@@ -38,7 +39,6 @@ MAX_CALIBRATION_SAMPLES = 32
 MAX_COMPARED_SAMPLES = 8
 
 _MAX_KEPT_BYTES = 32 * MEGABYTE
-_HELD_STEP_BYTES = 100 * MEGABYTE
 
 
 class Evaluator:
@@ -52,10 +52,12 @@ class Evaluator:
         samples: Samples,
         host: Target,
         target: Target,
+        memory: Memory,
         progress: Progress,
     ) -> None:
         self.request, self.reference, self.target, self.progress = request, reference, target, progress
-        self._host, self.samples = host, samples
+        self._host, self.samples, self.memory = host, samples, memory
+        self.can_repair = reference.format == candidate.format == "onnx"
         self.calibration_samples, self.verification_samples = _split(samples)
         self.paired_outputs: dict[str, str] = {}  # the candidate's output for each of the reference's
         self._trials = count()
@@ -75,7 +77,7 @@ class Evaluator:
             is_later_step = self.request.generate is not None and not inference.prompt
             if is_later_step and not kept[-1].prompt:
                 kept.pop()
-            kept.append(inference)
+            kept.append(inference.kept_by(self.memory.keeper))
         return kept
 
     @cached_property
@@ -94,53 +96,25 @@ class Evaluator:
 
         Labels fit only all the samples, so it goes without them, and without the limits and tasks that may need them.
         """
-        request = self.request
+        request = self.request.comparison(model.path, self.calibration_samples[:MAX_COMPARED_SAMPLES])
         if request.labels:
             task = request.task if request.task in BUILT_IN else None
-            request = replace(request, task=task, limits=Limits(), labels=None)
-        return self._compare(request, model, self.calibration_samples[:MAX_COMPARED_SAMPLES], layer_times=layer_times)
+            request = replace(request, task=task, task_limits=Limits(), labels=None)
+        return self._compare(request, layer_times=layer_times)
 
     def verify(self, model: Model, *, layer_times: bool = False) -> CompareResult:
-        """What `compare` says on all the samples."""
-        return self._compare(self.request, model, self.samples, layer_times=layer_times)
+        """What `compare` says on all the samples. The diagnosis has timed the reference's layers already."""
+        request = self.request.comparison(model.path, self.samples)
+        return self._compare(replace(request, reference_times=False), layer_times=layer_times)
 
-    def _compare(self, request: FixRequest, model: Model, samples: Samples, *, layer_times: bool) -> CompareResult:
-        """It gets the memory that the search does not hold."""
-        if request.max_memory is None:
-            return self._compare_within(None, request, model, samples, layer_times=layer_times)
-        release_freed()
-        held = _HELD_STEP_BYTES * (1 + private_bytes() // _HELD_STEP_BYTES)
-        try:
-            rest = max(MEGABYTE, request.max_memory - held)
-            return self._compare_within(rest, request, model, samples, layer_times=layer_times)
-        except TooLittleMemory as error:
-            parts = f"{error.parts} The search for a repair holds {held // MEGABYTE:,} MB more."
-            raise TooLittleMemory(request.max_memory, error.least_bytes + held, parts) from None
-
-    def _compare_within(
-        self, max_memory: int | None, request: FixRequest, model: Model, samples: Samples, *, layer_times: bool
-    ) -> CompareResult:
-        return compare(
-            request.reference,
-            model.path,
-            samples,
-            samples=request.input_options["samples"],
-            shapes=request.input_options["shapes"],
-            generate=request.generate,
-            task=request.task,
-            limit=request.limits,
-            labels=request.labels,
-            class_names=request.class_names,
-            outputs=request.outputs,
-            weights=request.weights,
-            runtime=request.runtime,
-            layer_times=layer_times,
-            max_memory=max_memory,
-            progress=self.progress,
-            **request.run_options.keywords(),
-        )
+    def _compare(self, request: CompareRequest, *, layer_times: bool) -> CompareResult:
+        """The search weighs the sound layers itself, once it has mended the others. Only advice needs them ranked."""
+        request = replace(request, layer_times=layer_times and self.memory.can_profile, rank_losses=not self.can_repair)
+        with self.memory.for_comparison() as limit:
+            return run_request(replace(request, max_memory=limit), self.progress)
 
     def write(self, base: Model, graph: Graph) -> Model:
+        self.memory.make_room()
         return files.write(build_model(base, graph), self.trial_path())
 
     def trial_path(self) -> Path:
@@ -154,27 +128,26 @@ class Evaluator:
         return self.request.run_options.setup(self.target, device)
 
     def on_target(self, model: Model, observe: Sequence[str] = ()) -> AbstractContextManager[Session]:
+        self.memory.make_room()
         runtime, device = find_runtime(self.request.runtime, model)
-        return runtime.open(_without_chance(model), self.setup(device), observe)
+        return runtime.open(without_chance(model), self.setup(device), observe)
 
     def on_host(
         self, model: Model, observe: Sequence[str] = (), *, exact: bool = False
     ) -> AbstractContextManager[Session]:
+        self.memory.make_room()
         runtime, device = find_runtime(None, model)
         setup = Setup(self._host, device, timeout_s=self.request.run_options.timeout_s, exact=exact)
-        return runtime.open(_without_chance(model), setup, observe)
+        return runtime.open(without_chance(model), setup, observe)
 
     def timing_feeds(self, model: Model) -> Feeds:
         return self._runs.first_feeds(model.graph, self.examples[0])
 
-    def runs(
-        self, session: Session, model: Model, examples: Sequence[Inference], activity: str
-    ) -> Iterator[dict[str, Array]]:
-        """Each example's tensors as real values, its inputs among them."""
-        for done, example in enumerate(examples):
-            self.progress(Step(activity, done, len(examples)))
-            feeds = feeds_for(model.graph, example.inputs, source=self.reference.graph)
-            yield real_values(model.graph, {**feeds, **session.run(feeds)})
+    def run(self, session: Session, model: Model, example: Inference) -> dict[str, Array]:
+        """The tensors as they are stored, the model's inputs among them."""
+        self.memory.make_room()
+        feeds = feeds_for(model.graph, example.inputs, source=self.reference.graph)
+        return {**feeds, **session.run(feeds)}
 
     def score(self, model: Model, samples: Samples, activity: str) -> Score:
         """A model that does not run gets the worst score."""
@@ -210,7 +183,7 @@ class Evaluator:
         kept = []
         for inference in self._inferences(self.verification_samples):
             self.progress(Step("running the reference"))
-            kept.append(inference)
+            kept.append(inference.kept_by(self.memory.keeper))
         return kept
 
     def _inferences(self, samples: Samples) -> Iterator[Inference]:
@@ -218,7 +191,7 @@ class Evaluator:
             yield from self._runs.of_reference(session, samples)
 
 
-def _without_chance(model: Model) -> Model:
+def without_chance(model: Model) -> Model:
     """Two models are scored on the same noise."""
     nodes = random_nodes(model.graph)
     return build_model(model, with_fixed_noise(model.graph, nodes)) if nodes and model.format == "onnx" else model

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -9,10 +10,12 @@ from onnx import version_converter
 
 from bringup.core.model import Model
 from bringup.formats.models import open_model
+from bringup.formats.onnx.reader import read_graph
 from bringup.formats.onnx.writer import proto_of, standalone
 from bringup.results.files import unwritable
 
 _MOST_INLINE_BYTES = 1900 << 20  # protobuf ends at 2 GiB
+_MOST_READ_VALUES = 1024  # the converter reads small constants, such as axes, and no weights
 
 
 def opset_of(model: Model) -> int:
@@ -20,25 +23,22 @@ def opset_of(model: Model) -> int:
 
 
 def write(model: Model, path: Path) -> Model:
-    return _saved(standalone(model), path, model.size_bytes)
-
-
-def at_opset(model: Model, opset: int, path: Path) -> Model:
-    """Nodes can move from one model to another only if both mean the same by them."""
-    if opset_of(model) in (0, opset):
-        return model
-    try:
-        converted = version_converter.convert_version(standalone(model), opset)
-    except (RuntimeError, ValueError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
-        return model  # most operators mean the same in both, and each trial is checked
-    return _saved(converted, path, model.size_bytes)
-
-
-def _saved(whole: onnx.ModelProto, path: Path, rough_bytes: int) -> Model:
     try:
         path.parent.mkdir(exist_ok=True)
-        external = rough_bytes > _MOST_INLINE_BYTES / 2
-        onnx.save(whole, path, "protobuf", save_as_external_data=external, location=f"{path.name}.data")
+        external = model.size_bytes > _MOST_INLINE_BYTES / 2
+        onnx.save(standalone(model), path, "protobuf", save_as_external_data=external, location=f"{path.name}.data")
     except OSError as error:
         raise unwritable(path, error) from None
     return open_model(path)
+
+
+def at_opset(model: Model, opset: int) -> Model:
+    """Nodes can move from one model to another only if both mean the same by them. The weights stay on disk."""
+    if opset_of(model) in (0, opset):
+        return model
+    try:
+        converted = version_converter.convert_version(standalone(model, _MOST_READ_VALUES), opset)
+    except (RuntimeError, ValueError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return model  # most operators mean the same in both, and each trial is checked
+    graph = read_graph(converted, model.path)
+    return replace(model, graph=graph, content=converted.SerializeToString(), native=converted)

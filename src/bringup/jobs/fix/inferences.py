@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from bringup.accuracy.tasks.base import Sample
 from bringup.accuracy.tasks.generation import DecodingSample
 from bringup.core.graph import Graph
+from bringup.core.keeper import Keeper
 from bringup.core.tensor import Array, Feeds, Tensor
 from bringup.formats.inputs import Samples, Shapes, feeds_for
 from bringup.jobs.fix.criteria import Criteria
@@ -22,6 +24,13 @@ class Inference(NamedTuple):
     outputs: Mapping[str, Array]  # as real values
     sample: Sample
     prompt: Prompt | None = None  # on the first step of decoding one
+
+    def kept_by(self, keeper: Keeper) -> Inference:
+        def kept(tensors: Mapping[str, Array]) -> dict[str, Array]:
+            return {name: keeper.keep(values) for name, values in tensors.items()}
+
+        sample = replace(self.sample, feeds=kept(self.sample.feeds))
+        return Inference(kept(self.inputs), kept(self.outputs), sample, self.prompt)
 
 
 class SingleRuns:

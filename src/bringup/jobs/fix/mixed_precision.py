@@ -12,21 +12,22 @@ from typing import NamedTuple
 from bringup.core.errors import RunError
 from bringup.core.model import Model
 from bringup.core.results.fix import Goal
-from bringup.jobs.fix import ranges, sensitivity
+from bringup.jobs.fix import ranges
 from bringup.jobs.fix.block_weights import WIDE_BITS
 from bringup.jobs.fix.builder import Builder
+from bringup.jobs.fix.own_errors import kernel_energies, own_energies
 from bringup.jobs.fix.promotions import Cost, LayerLoss, Promotion, promotion_steps
 from bringup.jobs.fix.recipe import Recipe, has_integer_weights, rounded_output, weights_and_site
+from bringup.jobs.fix.request import FREE_BYTES, USUAL_GROWTH
 from bringup.jobs.fix.score import Score
+from bringup.jobs.fix.sensitivity import layer_effects
 from bringup.runtimes.onnxruntime import prefers_unsigned
 
-# Unless the user sets a size, a quantised model stays one. A small model that misses its goal may grow further.
-USUAL_GROWTH, FREE_BYTES = 1.3, 1 << 20
+# Unless the user sets a size, most of the arithmetic stays quantised, except in a small model.
 USUAL_FLOAT_SHARE, FREE_WORK = 0.5, 50e6
 
-_WEIGHT_SAMPLES, _SENSITIVITY_SAMPLES = 3, 8
-# Each run of the reference, and each trial, reads all the weights, so a large model gets fewer.
-_MAX_RUNS, _MIN_RUNS, _MAX_BYTES_READ = 1024, 48, 16 << 30
+_WEIGHT_SAMPLES = 3
+# Each trial writes all the weights, so a large model gets fewer.
 _MIN_STEPS, _MAX_BYTES_WRITTEN = 16, 4 << 30
 _WORTHWHILE = 10 ** (0.5 / 10)  # the ratio of two losses that are half a decibel apart
 _RUINED = 0.5  # from this loss on, the outputs are mostly noise, and taking one cause away does not show in them
@@ -100,7 +101,7 @@ def _requantised(builder: Builder, start: Trial, goal: Goal) -> Trial:
     model = builder.build(with_bits({}))
     if saturating := _saturating_layers(builder, model, [name for name in layers if name not in base.weights]):
         narrow = builder.build(with_bits(dict.fromkeys(saturating, 7)))
-        errors = sensitivity.own_energies(builder, narrow, evaluator.examples[:_WEIGHT_SAMPLES])
+        errors = own_energies(builder, narrow, evaluator.examples[:_WEIGHT_SAMPLES])
         for unused in (model, narrow):
             evaluator.discard(unused)
         gaining = [name for name, error in saturating.items() if errors[name] < error]
@@ -111,8 +112,8 @@ def _requantised(builder: Builder, start: Trial, goal: Goal) -> Trial:
 def _saturating_layers(builder: Builder, model: Model, layers: Collection[str]) -> dict[str, float]:
     """Those whose kernels on the target make a real part of their own error, each with that error."""
     examples = builder.evaluator.examples[:_WEIGHT_SAMPLES]
-    of_kernels = sensitivity.kernel_energies(builder, model, examples)
-    own = sensitivity.own_energies(builder, model, examples)
+    of_kernels = kernel_energies(builder, model, examples)
+    own = own_energies(builder, model, examples)
     return {name: own[name] for name in layers if of_kernels[name] > _SATURATED_SHARE * own[name]}
 
 
@@ -197,21 +198,9 @@ def _allowance(builder: Builder, start: Trial, goal: Goal) -> Cost:
 
 
 def _losses(builder: Builder, start: Trial) -> list[LayerLoss]:
-    examples, pairs, model = builder.evaluator.examples, builder.pairs, start.model
-    layers = sensitivity.of_steady_size(pairs.reference, _inexact_layers(builder, model))
-    if not layers:
-        return []
-    narrow = _narrow_layers(builder, start.recipe)
-    runs = min(max(_MAX_BYTES_READ // builder.reference.size_bytes, _MIN_RUNS), _MAX_RUNS)
-    measured = examples[: min(_SENSITIVITY_SAMPLES, max(1, runs // len(layers)))]
+    narrow, readers = _narrow_layers(builder, start.recipe), builder.pairs.readers
     effects: dict[frozenset[Promotion], float] = defaultdict(float)
-    for name, effect, rounding in sensitivity.output_effects(builder, model, measured, layers, runs):
-        effects[frozenset([Promotion(name, to_float=name not in narrow)])] += effect * (1 - rounding)
-        effects[frozenset(map(Promotion, [name, *pairs.readers[name]]))] += effect * rounding
+    for name, loss, rounding in layer_effects(builder, start.model):
+        effects[frozenset([Promotion(name, to_float=name not in narrow)])] += loss * (1 - rounding)
+        effects[frozenset(map(Promotion, [name, *readers[name]]))] += loss * rounding
     return [LayerLoss(*entry) for entry in effects.items() if entry[1] > 0]
-
-
-def _inexact_layers(builder: Builder, model: Model) -> list[str]:
-    (errors,) = sensitivity.own_errors(builder, model, builder.evaluator.examples[:1])
-    energies = {name: (sensitivity.energy(ideal), sensitivity.energy(error)) for name, (ideal, error) in errors.items()}
-    return [name for name, (signal, noise) in energies.items() if noise > 1e-10 * (signal or 1)]

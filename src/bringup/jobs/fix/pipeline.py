@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 
 from msgspec.structs import replace
 
@@ -23,6 +24,7 @@ from bringup.jobs.fix.changes import describe
 from bringup.jobs.fix.evaluator import Evaluator
 from bringup.jobs.fix.faults import Repaired, broken, repair_faults
 from bringup.jobs.fix.goal import goal_of, search_goal
+from bringup.jobs.fix.memory import plan_memory
 from bringup.jobs.fix.mixed_precision import reduce_losses
 from bringup.jobs.fix.recipe import Recipe
 from bringup.jobs.fix.request import FixRequest
@@ -41,11 +43,9 @@ def run_repair(request: FixRequest, progress: Progress) -> FixResult:
     options = dict(request.input_options)
     options["samples"] = options["samples"] or (RANDOM_SAMPLES if request.inputs is None else None)
     samples = open_inputs(request.inputs, reference.graph, prompts=request.generate is not None, **options)
-    with (
-        open_target() as host,
-        request.run_options.open_target() as target,
-    ):
-        evaluator = Evaluator(request, reference, candidate, samples, host, target, progress)
+    memory = plan_memory(request, reference, candidate, samples)
+    with open_target() as host, request.run_options.open_target() as target, closing(memory.keeper):
+        evaluator = Evaluator(request, reference, candidate, samples, host, target, memory, progress)
         goal = goal_of(request, evaluator.ideal, candidate)
         diagnosis = evaluator.diagnose(candidate, layer_times=True)
         evaluator.paired_outputs = _pair_outputs(reference, candidate, diagnosis, request.outputs)
@@ -53,7 +53,7 @@ def run_repair(request: FixRequest, progress: Progress) -> FixResult:
         if diagnosis.failure and not diagnosis.suspects:
             return replace(result, failure=diagnosis.failure, misses=diagnosis.reasons)
         try:
-            if reference.format == candidate.format == "onnx":
+            if evaluator.can_repair:
                 return _repaired(evaluator, candidate, diagnosis, result)
             return _advised(evaluator, candidate, diagnosis, result)
         except KeyboardInterrupt:

@@ -5,13 +5,21 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bringup.accuracy.tasks.base import Limits
 from bringup.accuracy.tasks.registry import Pickled
 from bringup.core.errors import InputError
 from bringup.core.memory import parse_bytes
+from bringup.jobs.compare import CompareRequest, SideRequest
+from bringup.measure.metrics import DEFAULT_METRICS
 from bringup.runtimes.options import RunOptions
+
+if TYPE_CHECKING:
+    from bringup.formats.inputs import Samples
+
+# Unless the user sets a size, a quantised model stays one. A small model that misses its goal may grow further.
+USUAL_GROWTH, FREE_BYTES = 1.3, 1 << 20
 
 _LARGEST_RATIO = 100
 
@@ -46,6 +54,25 @@ class FixRequest:
     labels: Path | None = None
     class_names: Path | None = None
     max_memory: int | None = None  # in bytes
+
+    def comparison(self, model: Path, samples: Samples) -> CompareRequest:
+        """Of the reference with the candidate, or with a repair of it."""
+        return CompareRequest(
+            SideRequest(self.reference, weights=self.weights),
+            SideRequest(model, self.runtime),
+            inputs=samples,
+            input_options={name: self.input_options[name] for name in ("samples", "shapes")},
+            generate=self.generate,
+            run_options=self.run_options,
+            metrics=DEFAULT_METRICS,
+            task=self.task,
+            task_limits=self.limits,
+            labels=self.labels,
+            class_names=self.class_names,
+            outputs=self.outputs,
+            in_child=True,
+            max_memory=self.max_memory,
+        )
 
 
 def fixed_name(candidate: Path) -> str:

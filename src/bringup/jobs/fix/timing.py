@@ -28,6 +28,7 @@ class Timings(NamedTuple):
 
 def time_models(evaluator: Evaluator, models: Sequence[Model]) -> Timings:
     evaluator.progress(Step("timing"))
+    evaluator.memory.make_room()
     samples: list[list[float]] = [[] for _ in models]
     watches: dict[int, Stopwatch] = {}
     speed = None
