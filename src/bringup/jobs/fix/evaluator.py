@@ -145,7 +145,6 @@ class Evaluator:
 
     def run(self, session: Session, model: Model, example: Inference) -> dict[str, Array]:
         """The tensors as they are stored, the model's inputs among them."""
-        self.memory.make_room()
         feeds = feeds_for(model.graph, example.inputs, source=self.reference.graph)
         return {**feeds, **session.run(feeds)}
 

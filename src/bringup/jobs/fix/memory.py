@@ -20,8 +20,8 @@ from bringup.runtimes.base import expected_weight_bytes
 from bringup.runtimes.registry import find_runtime
 
 # Measured, and rounded up. `memory` in benchmarks/fix/run.py checks them.
-_HELD_BYTES = 60 * MEGABYTE  # an idle worker, and what the allocator cannot give back
-_HELD_BYTES_PER_NODE = 30_000  # in the search's own graphs, its results, and a trial's extra nodes
+_HELD_BYTES = 20 * MEGABYTE  # that the allocator cannot give back
+_HELD_BYTES_PER_NODE = 20_000  # in the search's own graphs and results
 _WORKER_BYTES = 60 * MEGABYTE
 _COPIES_LOADED = 2  # of a trial's weights, in a runtime
 _COPIES_WRITTEN = 6  # of them, while the trial is built and saved
@@ -66,7 +66,8 @@ def plan_memory(request: FixRequest, reference: Model, candidate: Model, samples
         "writing a repaired model": _COPIES_WRITTEN * trial,
         "timing the models": 2 * (_WORKER_BYTES + _COPIES_LOADED * trial) + estimate.experiment,
     }
-    program, largest = estimate.program + 2 * held, max(steps, key=steps.__getitem__)
+    program = estimate.program + 2 * held  # the second is for the nodes that a repair adds
+    largest = max(steps, key=steps.__getitem__)
     if limit < (least := program + steps[largest]):
         parts = {"bringup and the graphs": program, largest: steps[largest]}
         listed = ", ".join(f"{size / MEGABYTE:,.0f} MB for {what}" for what, size in parts.items())

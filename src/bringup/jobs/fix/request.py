@@ -12,7 +12,7 @@ from bringup.accuracy.tasks.registry import Pickled
 from bringup.core.errors import InputError
 from bringup.core.memory import parse_bytes
 from bringup.jobs.compare import CompareRequest, SideRequest
-from bringup.measure.metrics import DEFAULT_METRICS
+from bringup.measure.metric_names import DEFAULT_METRICS
 from bringup.runtimes.options import RunOptions
 
 if TYPE_CHECKING:
