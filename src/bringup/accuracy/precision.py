@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from bringup.core.errors import InputError
@@ -81,4 +82,4 @@ def of_tensor(info: TensorInfo) -> Precision:
 
 
 def coarsest(precisions: Iterable[Precision]) -> Precision:
-    return min(precisions, key=lambda precision: (precision.layer_db, precision.sound_db), default=EXACT)
+    return min(precisions, key=attrgetter("layer_db", "sound_db"), default=EXACT)

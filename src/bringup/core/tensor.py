@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import accumulate
 from operator import mul
 from typing import Any, Protocol, TypeAlias
@@ -14,6 +15,12 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Feeds: TypeAlias = Mapping[str, Array]  # a model's inputs for one inference, by name
+
+
+@cache
+def type_name(dtype: np.dtype[Any]) -> str:
+    """`dtype.name`, which NumPy works out anew each time, and slowly."""
+    return dtype.name
 
 
 @dataclass(frozen=True, eq=False)

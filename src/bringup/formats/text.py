@@ -19,6 +19,7 @@ _UNMARKED_UTF16 = ["utf_16_le", "utf_16_be"]  # almost any bytes decode as these
 # What Windows saves in Western, Chinese and Japanese. A few short names cannot tell more code pages apart.
 _CODE_PAGES = ["cp1252", "gb18030", "cp932"]
 _DELIMITERS = ",;\t"
+_MARKS_AND_SPACE = b"\xef\xbb\xbf\xfe\xff\0 \t\r\n"  # the bytes that they have in any Unicode encoding
 
 
 def sniff_encoding(head: bytes) -> str:
@@ -29,6 +30,11 @@ def sniff_encoding(head: bytes) -> str:
 
     match = from_bytes(head, cp_isolation=_UNICODE + _UNMARKED_UTF16, preemptive_behaviour=False).best()
     return match.encoding if match and match.encoding != "utf_8" else "utf-8-sig"
+
+
+def opens_with(head: bytes, character: str) -> bool:
+    """Whether this ASCII character comes first, after any space. Unlike `sniff_encoding`, it costs next to nothing."""
+    return head.lstrip(_MARKS_AND_SPACE).startswith(character.encode())
 
 
 def _decode(content: bytes) -> str | None:

@@ -19,7 +19,10 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+|inf)([eE][-+]?\d+)?|-")
 
 def printable(text: object) -> str:
     """One line that cannot move the cursor or change the terminal's state."""
-    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), str(text))
+    shown = str(text)
+    if shown.isprintable():  # as nearly all text is, and this is quicker to ask
+        return shown
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), shown)
 
 
 def counted(count: int, noun: str) -> str:
@@ -67,15 +70,14 @@ def byte_size(count: float | None) -> str:
 def csv_text(rows: Iterable[Sequence[object]]) -> str:
     """A table in which no cell can run as a spreadsheet formula."""
     stream = io.StringIO()
-    csv.writer(stream, lineterminator="\n").writerows([_inert(cell) for cell in row] for row in rows)
+    inert_rows = ([_inert(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    csv.writer(stream, lineterminator="\n").writerows(inert_rows)
     return stream.getvalue()
 
 
-def _inert(cell: object) -> object:
-    if not isinstance(cell, str):
-        return cell
+def _inert(cell: str) -> str:
     text = printable(cell)
-    return f"'{text}" if text.lstrip().startswith(tuple("=+-@")) and not _NUMBER.fullmatch(text) else text
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text) else text
 
 
 def markdown_cell(text: object) -> str:

@@ -5,6 +5,7 @@ Both ends of the pipe are our own code, which is why pickle may carry the call a
 
 from __future__ import annotations
 
+import gc
 import os
 import pickle
 import signal
@@ -31,7 +32,9 @@ Answer = TypeVar("Answer")
 GRACE_S = 5  # for an interrupted child to clean up its board and hand over what it has
 LOG_BYTES = 1 << 20
 
-_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[2:]; from bringup.runtimes.isolation import _serve; _serve()"
+# Until the first step the child only imports, which leaves no garbage to collect.
+_BOOTSTRAP = """import gc, sys; gc.disable(); sys.path[:] = sys.argv[2:]
+from bringup.runtimes.isolation import _serve; _serve()"""
 
 
 def isolated(
@@ -132,6 +135,9 @@ def _serve() -> None:
             channel.send((kind, content))
 
     def report(step: Step) -> None:
+        if not gc.isenabled():
+            gc.freeze()  # or every full collection would search the modules again
+            gc.enable()
         send("step", step)
 
     try:

@@ -23,7 +23,7 @@ from bringup.formats.ascend.layouts import plan_reading
 from bringup.formats.ascend.operators import VALUE, ModelDecoder, Operator, json_graphs
 from bringup.formats.base import ModelFormat
 from bringup.formats.mapped import map_bytes
-from bringup.formats.text import read_json, sniff_encoding
+from bringup.formats.text import opens_with, read_json, sniff_encoding
 
 HEADER_BYTES = 256
 MAX_PARTITIONS = 4096
@@ -47,12 +47,7 @@ class Partition(NamedTuple):
 def recognises(path: Path, head: bytes) -> bool:
     if head.startswith((b"IMOD", b"PICO")) or path.suffix.lower() in (".om", ".om2"):
         return True
-    start = _opening(head)
-    return start.startswith("{") and bool(_MODEL_KEYS.search(start))
-
-
-def _opening(head: bytes) -> str:
-    return head.decode(sniff_encoding(head), errors="replace").lstrip("\ufeff \t\r\n")
+    return opens_with(head, "{") and bool(_MODEL_KEYS.search(head.decode(sniff_encoding(head), errors="replace")))
 
 
 def read(path: Path, weights: Path | None = None) -> Model:
@@ -62,7 +57,7 @@ def read(path: Path, weights: Path | None = None) -> Model:
         size = path.stat().st_size
     except OSError as error:
         raise unreadable(path, error) from None
-    if not head.startswith(b"IMOD") and (path.suffix.lower() == ".json" or _opening(head).startswith("{")):
+    if not head.startswith(b"IMOD") and (path.suffix.lower() == ".json" or opens_with(head, "{")):
         return Model("om", path, _read_json(path))
     try:
         return Model("om", path, _read_binary(path, head, size))

@@ -8,13 +8,13 @@ from pathlib import Path
 from bringup.core.graph import Graph
 from bringup.core.model import Model
 from bringup.formats.base import ModelFormat
-from bringup.formats.text import sniff_encoding
+from bringup.formats.text import opens_with, sniff_encoding
 
 _OPENING = re.compile(r"\s*+(?:<\?.*?\?>\s*+|<!--.*?-->\s*+)*+<(?:!DOCTYPE\s+)?net[\s>]", re.DOTALL)
 
 
 def recognises(path: Path, head: bytes) -> bool:
-    return _OPENING.match(head.decode(sniff_encoding(head), errors="replace")) is not None
+    return opens_with(head, "<") and bool(_OPENING.match(head.decode(sniff_encoding(head), errors="replace")))
 
 
 def read(path: Path, weights: Path | None = None) -> Model:

@@ -5,15 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
-
-import numpy as np
 
 from bringup.core.errors import InputError
 from bringup.core.graph import Graph, TensorInfo
 from bringup.core.model import Dump
-from bringup.core.tensor import Tensor
+from bringup.core.tensor import Tensor, type_name
 from bringup.formats.npy import NpyHeader, read_npy_header
 
 
@@ -34,7 +31,7 @@ class NpyFolder(Dump):
             except InputError:
                 continue  # `read` says why
             known = graph.info(name)
-            dtype = known.dtype or _type_name(header.dtype)
+            dtype = known.dtype or type_name(header.dtype)
             tensors[name] = TensorInfo(name, dtype, header.shape, known.quantization, known.layout, known.origin)
         self.graph = replace(graph, tensors=tensors)
 
@@ -53,8 +50,3 @@ class NpyFolder(Dump):
             if not -values.ndim <= axis < values.ndim or values.shape[axis] != quantization.scale.size:
                 raise InputError("does not fit its scales in tensors.json", subject=file, remedy="dump it again")
         return Tensor(values, quantization)
-
-
-@cache
-def _type_name(dtype: np.dtype[np.generic]) -> str:
-    return dtype.name  # NumPy works it out anew each time

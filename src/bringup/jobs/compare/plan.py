@@ -79,11 +79,15 @@ class LayerPlan:
         self.layers = [self._layer(index, pair) for index, pair in enumerate(self._pairs)]
         self.downstream = _downstream(self.layers)
         self.reference_is_quantized = is_quantized(reference.graph)
+        self._applied: list[str | None] = []
         self.apply_arithmetic()
 
     def apply_arithmetic(self) -> None:
         """Lower each layer's precision to the type that the runtimes compute in. Some know it only after loading."""
         stated = [side.arithmetic.dtype for side in (self.reference, self.candidate)]
+        if stated == self._applied:
+            return
+        self._applied = stated
         lowered = [*map(precisions.of_dtype, filter(None, stated)), *filter(None, [self._stated_precision])]
         floats = [found for found in lowered if found in (precisions.FLOAT32, precisions.FLOAT16, precisions.BFLOAT16)]
         self.layers = [self._in_precision(layer, lowered, floats) for layer in self.layers]

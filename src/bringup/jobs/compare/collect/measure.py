@@ -9,7 +9,7 @@ from bringup.accuracy.precision import FLOAT16
 from bringup.accuracy.rounding import QuantizedRange
 from bringup.accuracy.thresholds import MASKED
 from bringup.core.errors import InputError
-from bringup.core.tensor import Tensor
+from bringup.core.tensor import Tensor, type_name
 from bringup.jobs.compare.collect.runner import SampleRun, TensorPair
 from bringup.jobs.compare.collect.stats import LayerStats, ShapeMismatch, Worst
 from bringup.jobs.compare.collect.stored_precision import stored_precision, stored_step
@@ -33,7 +33,7 @@ def measure_layer(comparison: Comparison, layer: PlannedLayer, run: SampleRun) -
         return LayerStats(absent=True)
 
     stats = LayerStats(shape=tensors.reference.shape, candidate_shape=tensors.candidate.shape)
-    stats.candidate_dtype = tensors.candidate.data.dtype.name
+    stats.candidate_dtype = type_name(tensors.candidate.data.dtype)
     axis = comparison.plan.channel_axis(layer, len(tensors.reference.shape))
     compared = _add_own_error(stats, layer, tensors, run.sample, axis) if tensors.own is not None else None
     if tensors.aligned is None:

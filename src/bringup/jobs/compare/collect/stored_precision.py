@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-from functools import cache
-from typing import Any
-
 import numpy as np
 
 from bringup.accuracy import precision as precisions
 from bringup.accuracy.precision import Precision
-from bringup.core.tensor import Array, Tensor
+from bringup.core.tensor import Array, Tensor, type_name
 
 _SAMPLED_VALUES = 4096
 
 
 def stored_precision(reference: Tensor, candidate: Tensor, sqnr_db: float) -> Precision:
     """The coarser of their types; or, for float32 tensors that differ too much, what the candidate's values show."""
-    found = [_of_dtype(side.data.dtype, side.quantization is not None) for side in (reference, candidate)]
-    if precisions.coarsest(found) is precisions.FLOAT32 and sqnr_db < precisions.FLOAT32.layer_db:
-        found.append(_of_values(_distinct_values(candidate)))
-    return precisions.coarsest(found)
+    by_type = precisions.coarsest([_of_type(reference), _of_type(candidate)])
+    if by_type is precisions.FLOAT32 and sqnr_db < precisions.FLOAT32.layer_db:
+        return _of_values(_distinct_values(candidate))
+    return by_type
 
 
 def stored_step(candidate: Tensor) -> float | None:
@@ -29,9 +26,8 @@ def stored_step(candidate: Tensor) -> float | None:
     return _even_step(_distinct_values(candidate))
 
 
-@cache  # `dtype.name` is slow
-def _of_dtype(dtype: np.dtype[Any], quantised: bool) -> Precision:
-    return precisions.of_dtype(dtype.name, quantised=quantised)
+def _of_type(tensor: Tensor) -> Precision:
+    return precisions.of_dtype(type_name(tensor.data.dtype), quantised=tensor.quantization is not None)
 
 
 def _distinct_values(tensor: Tensor) -> Array:
