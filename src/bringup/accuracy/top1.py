@@ -126,8 +126,8 @@ class Top1Stats:
         """Why they are `beyond_chance` or `below_noise_floor`, as a clause that follows the output's name."""
         changes = f"changes its top-1 answer {self.changed} of {self.count} times"
         if self.beyond_chance:
-            return f"{changes}, where near-ties explain about {self.expected_changes:.0f}"
-        return f"{changes}: the gaps between its class scores have an SQNR of {self.centred_sqnr_db:.1f} dB"
+            return f"{changes}; rounding explains about {self.expected_changes:.0f}, where two classes nearly tie"
+        return f"{changes}: noise drowns the gaps between its class scores (SQNR {self.centred_sqnr_db:.1f} dB)"
 
     def _change_chances(self) -> Array:
         """For each answer in `margins`, the chance that a sound conversion changes it."""

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from bringup.core.graph import Graph, Node
 from bringup.core.model import Model
-from bringup.formats.narrow_types import is_narrow_float
+from bringup.formats.narrow_types import bit_width, is_narrow_float
 from bringup.graph.ops import DECODERS, REORDERINGS, WEIGHTED_OR_SEQUENCE
 
 UNKNOWN = "unknown"
@@ -29,6 +31,21 @@ def variant_of(model: Model) -> str:
     if not variants:
         return _variant_of_tensors(model.graph)
     return variants.pop() if len(variants) == 1 else "mixed"
+
+
+def weight_bits(model: Model) -> list[int]:
+    """The widths of the layers' quantised weights, ascending. The variant `quantized_8bit` covers 4 bits too."""
+    widths = (min(_weight_widths(model.graph, node), default=None) for node in _weighted_layers(model.graph))
+    return sorted({width for width in widths if width})
+
+
+def _weight_widths(graph: Graph, node: Node) -> Iterator[int]:
+    weights = [name for name in node.inputs if name and name not in graph.activations]
+    for info in (graph.info(form) for name in weights for form in _forms(graph, name, _KEEP_VALUES)):
+        if (steps := info.quantization or info.rounding) and (steps.limits or steps.levels is not None):
+            yield steps.bits()
+        elif info.dtype and (info.dtype in _INTEGER_VARIANTS or is_narrow_float(info.dtype)):
+            yield bit_width(info.dtype)
 
 
 def _weighted_layers(graph: Graph) -> list[Node]:
@@ -64,16 +81,23 @@ def _operands(graph: Graph, node: Node) -> list[str]:
 
 
 def _stored_as(graph: Graph, tensor: str, through: frozenset[str] = _KEEP_VALUES) -> str:
-    """The coarsest form that a tensor has, looking back through operators that keep its values."""
+    """The coarsest form that a tensor has."""
     variants = set()
-    for _ in range(_MAX_STEPS_BACK):
-        dtype, producer = graph.info(tensor).dtype or "", graph.producers.get(tensor)
+    for form in _forms(graph, tensor, through):
+        dtype, producer = graph.info(form).dtype or "", graph.producers.get(form)
         variants.add(_INTEGER_VARIANTS.get(dtype) or _FLOAT_VARIANTS.get(dtype, UNKNOWN))
         if is_narrow_float(dtype):
             variants.add("quantized_8bit")
         if producer and producer.kind == "FakeQuantize":
             variants.add("quantized_16bit" if producer.attributes.get("levels", 256) > 256 else "quantized_8bit")
+    return _coarsest(variants)
+
+
+def _forms(graph: Graph, tensor: str, through: frozenset[str]) -> Iterator[str]:
+    """The tensor, and those behind it, looking back through operators that keep its values."""
+    for _ in range(_MAX_STEPS_BACK):
+        yield tensor
+        producer = graph.producers.get(tensor)
         if producer is None or producer.kind not in through or not producer.inputs:
             break
         tensor = producer.inputs[0]
-    return _coarsest(variants)

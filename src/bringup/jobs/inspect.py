@@ -19,7 +19,7 @@ from bringup.core.results.inspect import InspectedNode, InspectResult, Port
 from bringup.formats.base import ModelFormat
 from bringup.formats.models import describe_live, open_model
 from bringup.formats.registry import model_format
-from bringup.formats.variant import variant_of
+from bringup.formats.variant import variant_of, weight_bits
 from bringup.results.provenance import identify, stamped
 from bringup.runtimes.options import RunOptions
 from bringup.targets import Target
@@ -62,6 +62,7 @@ def _describe(model: Model, files: Iterable[tuple[str, Path]]) -> InspectResult:
         path=str(model.path),
         format=model.format,
         variant=variant_of(model),
+        weight_bits=weight_bits(model),
         size_bytes=sum(source.size_bytes for source in sources),
         parameters=_parameters(graph, graph.constants),
         inputs=[_port(graph, name, format) for name in graph.inputs],

@@ -29,6 +29,14 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def stored_precision(variant: str | None, weight_bits: Sequence[int]) -> str:
+    """The variant; or the weights' widths, where `quantized_8bit` would hide that they are narrower."""
+    if not weight_bits or weight_bits[0] >= 7:  # seven bits are int8 with room to spare
+        return variant or ""
+    widths = f"{'/'.join(map(str, weight_bits))}-bit weights"
+    return widths if variant == "quantized_8bit" else f"{variant}, {widths}"
+
+
 def located(source: SourceLocation | None) -> str:
     """As `stem.0 (model.py:12)`, or as much of that as is known."""
     if source is None or not source.file:

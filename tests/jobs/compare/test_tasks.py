@@ -8,7 +8,7 @@ from bringup.accuracy.tasks.guess import guess_tasks
 from bringup.core.errors import InputError
 from bringup.formats.models import open_model
 from bringup.report.compare.task_text import guesses
-from bringup.report.compare.text import headline, partial_advice
+from bringup.report.compare.text import advice, headline
 from tests.support.plug_ins import install_plug_ins
 from tests.support.tiny import normal, write
 
@@ -180,5 +180,5 @@ def test_queries_that_are_quantised_from_constants_are_no_fault(tmp_path):
 def test_the_advice_on_a_partial_candidate_knows_that_outputs_were_chosen(tmp_path):
     whole = "(float[1,8] x) => (float[1,8] y, float[1,8] z, float[1,8] u) { y = Tanh(x) z = Exp(y) u = Neg(y) }"
     models = write(tmp_path / "a.onnx", whole), write(tmp_path / "b.onnx", TANH)
-    assert "only what the candidate has" in partial_advice(bringup.compare(*models, outputs=["y", "z"]))
-    assert not partial_advice(bringup.compare(*models, outputs="y", task=lambda a, b: {"n": 0}, limit="n=1"))
+    assert "only what the candidate has" in advice(bringup.compare(*models, outputs=["y", "z"]))
+    assert not advice(bringup.compare(*models, outputs="y", task=lambda a, b: {"n": 0}, limit="n=1"))

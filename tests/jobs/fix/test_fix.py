@@ -105,7 +105,9 @@ def test_weights_keep_8_bits_where_no_kernel_saturates(converted):
     onnx.save(conversions.int8(conversions.folded(model), networks.images(8), per_channel=False), candidate)
     result = bringup.fix(reference, candidate, inputs, min_sqnr=200, max_size="1.15x", options={"optimization": "none"})
     descriptions = [change.description for change in result.changes if change.kind == "weights"]
-    assert descriptions == ["Quantised the reference's weights again, with a scale for each channel."]
+    assert descriptions == [
+        "Quantised the reference's weights again, with a scale for each channel, in the full 8 bits."
+    ]
 
 
 def test_a_missed_goal_is_said_and_the_best_model_still_written(cli, converted):

@@ -12,9 +12,11 @@ Cause: TypeAlias = Literal[
     "attribute", "shape", "weights", "layout", "operator", "clipping", "resolution", "overflow", "input", "kernel",
     "unknown",
 ]  # fmt: skip
+WeightScales: TypeAlias = Literal["tensor", "channel", "block"]
 Outcome: TypeAlias = Literal["identical", "compared", "nonfinite", "shape_mismatch", "empty", "missing", "unreadable"]
 
 NOT_CHOSEN = "it is not among --outputs"  # an `Output.reason`
+LOSSES_ADD_UP = "No single layer is broken, but the rounding errors of many add up."  # one of the `reasons`
 CASE_SCRIPT = "reproduce.py"  # in the folder of an `ExtractedCase`
 LAYER_TIMES_NOTE = "Layer times: "  # starts each note about them
 
@@ -167,6 +169,7 @@ class Suspect(Record, frozen=True, kw_only=True):
     remedy: str = ""
     layer: int | None = None  # an index into `layers`
     output_error_share: float | None = None  # of the output's error, what goes away when this layer alone is right
+    weight_scales: WeightScales | None = None  # where its weights are right, but coarsely rounded: what has a scale
     source: SourceLocation | None = None
 
 
@@ -188,6 +191,7 @@ class Side(Record, frozen=True, kw_only=True):
     format: str = ""
     runtime: str | None = None  # None for a dump
     variant: str | None = None
+    weight_bits: list[int] = []  # as in `inspect`
 
 
 class Export(Record, frozen=True, kw_only=True):

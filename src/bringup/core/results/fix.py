@@ -46,6 +46,7 @@ class Standing(Record, frozen=True, kw_only=True):
     identical: bool = False
     size_bytes: int = 0
     variant: str = ""  # as in `inspect`
+    weight_bits: list[int] = []  # as in `inspect`
     latency_us: Latency | None = None
     tasks: list[TaskResult] = []
 

@@ -37,6 +37,7 @@ class InspectResult(Result, frozen=True, kw_only=True, tag="inspect"):
     path: str
     format: str
     variant: str  # the stored types of the layers with weights, such as "quantized_8bit" or "mixed"
+    weight_bits: list[int] = []  # the widths of its quantised weights, ascending
     size_bytes: int = 0  # with its weights files
     parameters: int = 0  # the values of all its constants
     inputs: list[Port] = []

@@ -43,6 +43,7 @@ class Row(Record, frozen=True, kw_only=True):
     input_shape: list[int] | None = None  # of the first input, as it was fed
     input_shapes: dict[str, list[int]] = {}
     variant: str | None = None
+    weight_bits: list[int] = []  # as in `inspect`
     sha256: str | None = None  # of the model with its weights
     cells: dict[str, Cell] = {}  # by kind of device, such as "npu"
     speedup: float | None = None  # the NPU's

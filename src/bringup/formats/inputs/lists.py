@@ -18,6 +18,9 @@ _NAME = re.compile(r"""(?:^|(?<=[\s,;]))["']?([^\s,;"']+?)\s*:=\s*""")
 _WORD = re.compile(r""""[^"]*"|'[^']*'|[^\s,;]+""")
 _SUFFIX = re.compile(r"\.[A-Za-z]\w{1,3}\b")
 _HEADINGS = 3  # lines at the top that may name no file
+_MOST_WORDS = 3  # in a line that is taken for a mistyped path, and not for a sentence
+_PATHS = "paths are relative to the list's folder or the current one; quote one that holds spaces"
+_TEXT = "if the lines are text for the model, add --tokenizer tokenizer.json"
 
 
 def read_list(path: Path, is_input: Callable[[str], object]) -> Iterator[tuple[int, list[tuple[str | None, Path]]]]:
@@ -34,10 +37,11 @@ def read_list(path: Path, is_input: Callable[[str], object]) -> Iterator[tuple[i
             words = [_bare(word) for word in _WORD.findall(line)]
             header = words if any(map(is_input, words)) else header
         else:
-            remedy = "paths are relative to the list's folder or the current one; quote one that holds spaces"
+            is_prose = not found and (headings > 0 or len(line.split()) > _MOST_WORDS)
+            remedy = f"{_PATHS}; {_TEXT}" if is_prose else _PATHS
             raise InputError(f"line {number} names {missing[:200]!r}, which is not a file", subject=path, remedy=remedy)
     if not found:
-        raise InputError("lists no files", subject=path, remedy="write one path on each line")
+        raise InputError("lists no files", subject=path, remedy=f"write one path on each line; {_TEXT}")
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from bringup.accuracy import precision as precisions
-from bringup.core.results.compare import CompareResult
+from bringup.core.results.compare import LOSSES_ADD_UP, CompareResult
 from bringup.core.tensor import Feeds
 from bringup.formats.registry import model_format
 from bringup.graph.branching import branching_node
@@ -19,7 +19,6 @@ from bringup.jobs.compare.comparison import Comparison
 from bringup.jobs.compare.request import CompareRequest
 from bringup.jobs.compare.signatures import appended
 from bringup.jobs.compare.sources import Source, open_branch
-from bringup.jobs.compare.verdict import LOSSES_ADD_UP
 
 MOST_RUNS = 4  # of each branch
 

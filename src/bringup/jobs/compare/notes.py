@@ -51,8 +51,8 @@ def _on_output_figures(verdict: Verdict) -> Iterator[str]:
     effect = measurements.observation_effect
     if effect and not unchanged_by_observation(measurements, verdict.precision):
         yield (
-            f"Reading the candidate's inner tensors changed its outputs (SQNR {format_db(effect.sqnr_db)} against "
-            "a normal run). The figures for the outputs come from the normal run."
+            "The candidate computes a little differently while its layers are read, since fewer nodes are fused "
+            f"(SQNR {format_db(effect.sqnr_db)} against a normal run). Its outputs are judged on the normal run."
         )
     for index, stats in measurements.agreement.items():
         if (sums := stats.unpadded) is not None and sums.elements < stats.total.elements:
@@ -60,7 +60,7 @@ def _on_output_figures(verdict: Verdict) -> Iterator[str]:
             yield (
                 f"The figures for {name} include padding. It is judged on its real tokens, whose SQNR is "
                 f"{format_db(sums.sqnr_db)}. The input {stats.mask} is taken for their mask, by its name. "
-                "To hold all tokens to a limit, add --min-sqnr DB."
+                "To hold all tokens to a limit in decibels, use --min-sqnr."
             )
 
 

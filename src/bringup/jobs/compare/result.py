@@ -152,11 +152,17 @@ def _weights_and_inputs(comparison: Comparison) -> list[InputIdentity]:
 def _side(source: Source) -> Side:
     if not isinstance(source, LiveSource):
         return Side(path=str(source.path), format=source.format)
-    from bringup.formats.variant import variant_of
+    from bringup.formats.variant import variant_of, weight_bits
     from bringup.runtimes.registry import runtime_label
 
     runtime = runtime_label(source.runtime, source.setup.device)
-    return Side(path=str(source.path), format=source.format, runtime=runtime, variant=variant_of(source.model))
+    return Side(
+        path=str(source.path),
+        format=source.format,
+        runtime=runtime,
+        variant=variant_of(source.model),
+        weight_bits=weight_bits(source.model),
+    )
 
 
 def _layer_rows(verdict: Verdict, suspects: Sequence[Suspect]) -> list[Layer]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bringup.core.results.compare import CompareResult, Side
+from bringup.core.results.compare import CompareResult, Side, Suspect
 from bringup.core.results.fix import Advice
 from bringup.formats.registry import model_format
 
@@ -18,14 +18,18 @@ _ANY_FORMAT = {
 
 def advise(diagnosis: CompareResult, *, falls_short: bool) -> list[Advice]:
     settings = _converter_settings(diagnosis.candidate)
-    advice = []
-    for suspect in diagnosis.suspects:
-        setting = settings.get(suspect.cause) or _ANY_FORMAT.get(suspect.cause, _EXPORT)
-        advice.append(Advice(nodes=suspect.nodes, cause=suspect.cause, setting=setting))
+    advice = [Advice(nodes=one.nodes, cause=one.cause, setting=_setting(one, settings)) for one in diagnosis.suspects]
     sound_but_short = falls_short and not advice
     if sound_but_short and "resolution" in settings and (nodes := _coarsest_nodes(diagnosis)):
         advice.append(Advice(nodes=nodes, cause="resolution", setting=settings["resolution"]))
     return advice
+
+
+def _setting(suspect: Suspect, settings: dict[str, str]) -> str:
+    """A converter's setting for weights gives them a scale for each channel, which helps only those that lack one."""
+    if suspect.weight_scales in ("channel", "block"):
+        return f"{suspect.remedy} {settings.get('resolution', '')}".strip()
+    return settings.get(suspect.cause) or _ANY_FORMAT.get(suspect.cause, _EXPORT)
 
 
 def _converter_settings(candidate: Side) -> dict[str, str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from bringup.core.graph import Node
 from bringup.core.results.fix import Change, ChangeKind
+from bringup.formats.variant import variant_of
 from bringup.jobs.fix import ranges
 from bringup.jobs.fix.block_weights import WIDE_BITS
 from bringup.jobs.fix.builder import Builder
@@ -14,6 +15,7 @@ from bringup.jobs.fix.layer_pairs import LayerPairs
 from bringup.jobs.fix.recipe import Recipe, changed_attributes, has_integer_weights, weights_and_site
 
 _MOST_ITEMISED = 4
+_FLOAT_PRECISIONS = {"unquantized": "in full-precision float", "float16": "in 16-bit float"}
 
 
 def describe(builder: Builder, recipe: Recipe) -> Iterator[Change]:
@@ -29,7 +31,7 @@ def describe(builder: Builder, recipe: Recipe) -> Iterator[Change]:
     yield from _weights(pairs, {name: bits for name, bits in recipe.weights.items() if name not in replaced})
     yield from _blocks(builder, {name: bits for name, bits in recipe.blocks.items() if name not in replaced})
     yield from _ranges(builder, pairs.in_order(recipe.ranges))
-    yield from _kept_float(pairs, recipe.keep_float)
+    yield from _kept_float(builder, recipe.keep_float)
     if outputs := recipe.float_outputs - replaced:
         yield _change(pairs, "precision", outputs, "Kept the output in float, without its last quantiser.")
     if recipe.unsigned:
@@ -69,11 +71,11 @@ def _weights(pairs: LayerPairs, bits: dict[str, int]) -> Iterator[Change]:
     integers = [name for name in restored if has_integer_weights(pairs, name)]
     if floats := set(restored) - set(integers):
         yield _change(pairs, "weights", floats, "Restored the reference's weights and bias.")
-    per_channel = "Quantised the reference's weights again, with a scale for each channel"
+    again = "Quantised the reference's weights again, with a scale for each channel"
     if full := [name for name in integers if bits[name] == 8]:
-        yield _change(pairs, "weights", full, f"{per_channel}.")
+        yield _change(pairs, "weights", full, f"{again}, in the full 8 bits.")
     if reduced := [name for name in integers if bits[name] == 7]:
-        yield _change(pairs, "weights", reduced, f"{per_channel}, in 7 bits so that the kernel's sums do not saturate.")
+        yield _change(pairs, "weights", reduced, f"{again}, in 7 bits so that the kernel's sums do not saturate.")
 
 
 def _blocks(builder: Builder, bits: dict[str, int]) -> Iterator[Change]:
@@ -104,7 +106,9 @@ def _ranges(builder: Builder, layers: list[str]) -> Iterator[Change]:
         yield _change(pairs, "range", [layer], f"Calibrated its range again, from {before} to {after}.")
 
 
-def _kept_float(pairs: LayerPairs, layers: frozenset[str]) -> Iterator[Change]:
+def _kept_float(builder: Builder, layers: frozenset[str]) -> Iterator[Change]:
+    pairs = builder.pairs
+
     def shared_a_scale(name: str) -> bool:
         quantised = any(node.op in ("QuantizeLinear", "QLinearConcat") for node in pairs.layers[name].candidate.nodes)
         return quantised and [node.kind for node in pairs.data_nodes(name)[0][-1:]] == ["Concat"]
@@ -113,5 +117,6 @@ def _kept_float(pairs: LayerPairs, layers: frozenset[str]) -> Iterator[Change]:
     if joins:
         yield _change(pairs, "split", joins, "Concatenated its inputs in float, so that each keeps a scale of its own.")
     if rest := layers - joins:
-        which = "this layer" if len(rest) == 1 else f"{len(rest)} of {len(pairs.layers)} layers"
-        yield _change(pairs, "precision", rest, f"Kept {which} in the reference's precision, with its operators.")
+        which, them = ("this layer", "it") if len(rest) == 1 else (f"{len(rest)} of {len(pairs.layers)} layers", "them")
+        precision = _FLOAT_PRECISIONS.get(variant_of(builder.reference), "unchanged")
+        yield _change(pairs, "precision", rest, f"Kept {which} {precision}, as the reference has {them}.")

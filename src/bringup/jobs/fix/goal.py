@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from bringup.accuracy.precision import of_variant
 from bringup.accuracy.tasks.evaluate import check_limit_names
+from bringup.accuracy.thresholds import USUAL_TOP1
 from bringup.core.errors import InputError
 from bringup.core.model import Model
 from bringup.core.results.compare import CompareResult, TaskResult
@@ -14,7 +15,6 @@ from bringup.formats.variant import variant_of
 from bringup.jobs.fix.request import FixRequest
 from bringup.jobs.fix.score import Score
 
-USUAL_TOP1 = 0.95
 _OVER_THE_FLOOR_DB = 6
 
 

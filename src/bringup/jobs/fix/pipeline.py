@@ -16,7 +16,7 @@ from bringup.core.results.compare import LAYER_TIMES_NOTE, NOT_CHOSEN, CompareRe
 from bringup.core.results.fix import FixResult, Goal, Standing
 from bringup.formats.inputs import Samples, open_inputs
 from bringup.formats.models import open_model
-from bringup.formats.variant import variant_of
+from bringup.formats.variant import variant_of, weight_bits
 from bringup.jobs.fix import files
 from bringup.jobs.fix.advice import advise
 from bringup.jobs.fix.builder import Builder
@@ -119,6 +119,8 @@ def _repaired(evaluator: Evaluator, candidate: Model, diagnosis: CompareResult, 
     misses = list(_misses(result.goal, scores[-1], standings[-1], verification))
     if misses and (own := next(evaluator.ideal.misses(result.goal), None)):
         misses.append(f"The reference itself misses the goal, on the samples used to choose the repair: {own}")
+    if model is not candidate and not broken(diagnosis) and not any(scores[0].misses(result.goal)):
+        evaluator.notes.append("The candidate fell short on the samples that chose the repair, though not on the rest.")
     return replace(
         result,
         model=str((files.write(model, evaluator.trial_path()) if model is candidate else model).path),
@@ -211,5 +213,6 @@ def _standing(model: Model, score: Score, latency: Latency | None, goal: Goal) -
         identical=score.sqnr_db == math.inf,
         size_bytes=model.size_bytes,
         variant=variant_of(model),
+        weight_bits=weight_bits(model),
         latency_us=latency,
     )

@@ -21,7 +21,7 @@ from bringup.core.results.matrix import Cell, Row, Settings
 from bringup.core.tensor import Array
 from bringup.formats.inputs.specs import shape_argument
 from bringup.formats.models import is_precompiled, open_model
-from bringup.formats.variant import variant_of
+from bringup.formats.variant import variant_of, weight_bits
 from bringup.jobs.matrix.agreement import Agreement, Purpose, judge_outputs, nudge, unusable_output
 from bringup.jobs.matrix.baseline import Baseline, judge_speed
 from bringup.jobs.matrix.discovery import FoundModel
@@ -79,7 +79,8 @@ class RowMaker:
                 raise found.problem
             model = open_model(found.path)
             runtimes = runtimes_for(model, [spec.partition(":")[0] for spec in self._settings.runtimes])
-            row = replace(row, runtime=runtimes[0].name if runtimes else None, variant=variant_of(model))
+            row = replace(row, runtime=runtimes[0].name if runtimes else None)
+            row = replace(row, variant=variant_of(model), weight_bits=weight_bits(model))
             state = _RowState(found, row, model, inputs_for(model.graph, self._settings))
         except NoRoomError:
             raise

@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
+from bringup.accuracy.thresholds import USUAL_TOP1
 from bringup.core.results.compare import CompareResult, TaskResult
 from bringup.report.text import counted
 
 FIGURE_HEADERS = ("task", "figure", "value>", "95% interval", "limit", "samples>")
+FEW_SAMPLES = 4  # from so few, an interval is too wide or too unsure to show
+
+_KINDS_OF_MODEL = {
+    "classification": "a classifier",
+    "segmentation": "a segmenter",
+    "detection": "a detector",
+    "embedding": "embeddings",
+    "ctc": "speech or OCR",
+    "generation": "a language model",
+}
 
 
 def finding(result: CompareResult) -> str:
@@ -29,10 +40,33 @@ def guesses(result: CompareResult) -> str:
     """With the flag that overrides them."""
     guessed = [f"{task.name}, guessed from {task.guessed_from}" for task in result.tasks if task.guessed_from]
     if guessed:
-        return f"{'; '.join(dict.fromkeys(guessed))}. If that is wrong, add --task NAME."
+        return f"{'; '.join(dict.fromkeys(guessed))}. To judge by SQNR alone, add --task tensor."
     if any(task.guessed for task in result.tasks):
-        return "not clear from the graph, so the outputs are judged by SQNR. To name it, add --task NAME."
+        flags = ", ".join(f"--task {name} for {kind}" for name, kind in _KINDS_OF_MODEL.items())
+        return f"not clear from the graph, so the outputs are judged by SQNR. Or add {flags}."
     return ""
+
+
+def limits_of_a_pass(result: CompareResult) -> str:
+    """What a reader might wrongly take from a pass of a model that was rounded."""
+    tasks = [task for task in result.tasks if task.passed and task.name != "tensor"]
+    if result.verdict != "pass" or not tasks:
+        return ""
+    if result.samples <= FEW_SAMPLES and result.candidate.variant not in (None, "unquantized"):
+        return f"Only {counted(result.samples, 'sample')} ran, which says little about its accuracy on others."
+    if "min_top1" not in result.limits and any(map(_changes_many_answers, tasks)):
+        return (
+            "Rounding explains that many changed answers, where two classes nearly tie. "
+            f"To require {USUAL_TOP1:.0%} agreement, as fix does, add --min-top1 {USUAL_TOP1}."
+        )
+    return ""
+
+
+def interval(task: TaskResult, figure: str) -> str:
+    """Empty where there is none worth showing."""
+    if figure not in task.intervals or 0 < task.samples <= FEW_SAMPLES:
+        return ""
+    return " to ".join(f"{end:,.0f}" if 100 <= abs(end) < 1e6 else f"{end:.3g}" for end in task.intervals[figure])
 
 
 def figure_rows(result: CompareResult) -> list[list[str]]:
@@ -43,13 +77,18 @@ def figure_rows(result: CompareResult) -> list[list[str]]:
             task.name if sum(other.name == task.name for other in tasks) == 1 else f"{task.name} of {task.outputs[0]}",
             name,
             "undefined" if value is None else f"{value:.4g}",
-            "{:.3g} to {:.3g}".format(*task.intervals[name]) if name in task.intervals else "-",
+            interval(task, name) or ("too few samples" if name in task.intervals else "-"),
             _limit(task, name),
             f"{task.samples:,}",
         ]
         for task in tasks
         for name, value in task.figures.items()
     ]
+
+
+def _changes_many_answers(task: TaskResult) -> bool:
+    agreement = task.figures.get("agreement") if task.name == "classification" else None
+    return agreement is not None and agreement < USUAL_TOP1 and "agreement" not in task.limits
 
 
 def _words(task: TaskResult) -> str:

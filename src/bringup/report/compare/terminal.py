@@ -40,7 +40,7 @@ def show(result: CompareResult, console: Console) -> None:
         say(console, styled(warning, "warn"))
     for reason in text.further_reasons(result)[:REASONS]:
         say(console, reason)
-    if advice := text.partial_advice(result):
+    if advice := text.advice(result):
         say(console, advice)
     _show_failure(result, console)
     if result.suspects:
@@ -75,9 +75,9 @@ def show_suspects(result: CompareResult, console: Console, *, skipped: int = 0, 
 
 def _show_suspect(result: CompareResult, rank: int, suspect: Suspect, console: Console, *, remedy: bool) -> None:
     console.print()
-    cause = f": {text.CAUSES[suspect.cause]} ({suspect.cause})"
-    lead, nodes = text.suspect_lead(result, suspect), text.listed(suspect.nodes)
-    say(console, f"{rank}. ", styled(lead or nodes, "bad"), styled(f", at {nodes}" if lead else "", "quiet"), cause)
+    cause = f": {text.cause(suspect)} ({suspect.cause})"
+    name, nodes = text.suspect_name(result, suspect), text.other_nodes(result, suspect)
+    say(console, f"{rank}. ", styled(name, "bad"), styled(nodes and f", {nodes}", "quiet"), cause)
     say(console, "   ", " ".join(filter(None, [suspect.evidence, text.effect(suspect)])))
     if remedy and suspect.remedy:
         say(console, "   ", styled("Try: ", "bold"), suspect.remedy)
@@ -238,7 +238,7 @@ def _show_facts(result: CompareResult, console: Console) -> None:
         "Task": task_text.guesses(result),
         "Inputs": result.inputs,
         "Limits": text.limits(result),
-        "Excused": text.excused(result),
+        "Not blamed": text.excused(result),
         "Unpaired": "; ".join(unpaired),
         "Extracted": text.extraction(result),
     }

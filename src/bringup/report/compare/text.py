@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import shlex
 from collections import Counter
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from pathlib import PurePath
 from bringup.core.location import SourceLocation
 from bringup.core.results.compare import (
     CASE_SCRIPT,
+    LOSSES_ADD_UP,
     NOT_CHOSEN,
     CompareResult,
     Element,
@@ -22,20 +24,20 @@ from bringup.core.results.compare import (
 )
 from bringup.report.commands import follow_up
 from bringup.report.compare import task_text
-from bringup.report.text import counted, located
+from bringup.report.text import counted, located, stored_precision
 
 LOW_COVERAGE = 0.9
 
 TONES = {"ok": "good", "suspect": "bad", "error": "bad", "inherited": "warn", "skipped": "quiet"}
 
-CAUSES = {
+_CAUSES = {
     "attribute": "an attribute differs",
     "shape": "the shapes first differ here",
     "weights": "the weights differ",
     "layout": "the axes or channels are in another order",
     "operator": "it computes a different operation",
     "clipping": "its quantisation range clips its values",
-    "resolution": "its steps are too coarse",
+    "resolution": "it is rounded too coarsely",
     "overflow": "values overflow their type",
     "input": "the inputs differ",
     "kernel": "the runtime is at fault",
@@ -43,20 +45,20 @@ CAUSES = {
 }
 
 _EXCUSES = {
-    "preprocessing": "the device's own preprocessing",
-    "nonfinite_input": "NaN or Inf came in",
-    "driven_from_upstream": "the reference fails on the same damaged input",
-    "compensates": "undoes an earlier difference",
-    "bias_correction": "the quantiser's bias correction",
-    "uncalibrated_input": "not calibrated for such input",
-    "device_arithmetic": "within a device's own rounding",
+    "preprocessing": "the device does its own preprocessing",
+    "nonfinite_input": "NaN or Inf came from earlier layers",
+    "driven_from_upstream": "the reference fails too on the same damaged input",
+    "compensates": "the difference undoes an earlier one",
+    "bias_correction": "the quantiser corrected the bias on purpose",
+    "uncalibrated_input": "a range cannot be judged on random or already damaged inputs",
+    "device_arithmetic": "the error is within a device's own rounding",
     "dead_channels": "only unused channels differ",
     "host_saturation": "only this CPU saturates",
     "survived_overflow": "the outputs survive the overflow",
-    "minor_loss": "little effect on the outputs",
+    "minor_loss": "the effect on the outputs is small",
     "moved_work": "the converter moved work to a neighbour",
-    "overwritten": "overwritten in the reference's dump",
-    "reused_buffer": "overwritten in the device's dump",
+    "overwritten": "the reference's dump was overwritten there",
+    "reused_buffer": "the device's dump was overwritten there",
 }
 METRIC_TITLES = {
     "sqnr_db": "total SQNR",
@@ -134,6 +136,8 @@ def _finding(result: CompareResult) -> str:
     subject = f"{candidate} {task}, and" if task else candidate
     if result.suspects:
         place = suspect_name(result, result.suspects[0])
+        if LOSSES_ADD_UP in result.reasons:
+            return f"{subject} loses too much accuracy to rounding, most of all at {place}."
         return f"{subject} departs from {reference} at {place}{_and_others(result)}."
     if result.verdict == "fail":
         finding = "was not shown to match" if _lacks_only_checks(result) else "does not match"
@@ -165,6 +169,17 @@ def suspect_lead(result: CompareResult, suspect: Suspect) -> str:
     return lead(suspect.source, suspect.nodes)
 
 
+def other_nodes(result: CompareResult, suspect: Suspect, shown: int = 4) -> str:
+    """Those that its name does not give."""
+    if suspect_lead(result, suspect):
+        return f"at {listed(suspect.nodes, shown)}"
+    return f"with {listed(suspect.nodes[1:], shown - 1)}" if suspect.nodes[1:] else ""
+
+
+def cause(suspect: Suspect) -> str:
+    return "its weights are rounded too coarsely" if suspect.weight_scales else _CAUSES[suspect.cause]
+
+
 def layer_names(result: CompareResult) -> list[str]:
     """For every table. A suspect keeps the name that the verdict gives it."""
     names = [layer_lead(layer) or next(iter(layer.nodes), layer.reference) for layer in result.layers]
@@ -179,7 +194,12 @@ def further_reasons(result: CompareResult) -> list[str]:
     return result.reasons if result.failure or result.suspects else result.reasons[1:]
 
 
-def partial_advice(result: CompareResult) -> str:
+def advice(result: CompareResult) -> str:
+    """On how to take the verdict."""
+    return task_text.limits_of_a_pass(result) or _partial_advice(result)
+
+
+def _partial_advice(result: CompareResult) -> str:
     lacking = any(
         not output.checked and not output.candidate for output in result.outputs if output.reason != NOT_CHOSEN
     )
@@ -190,7 +210,8 @@ def partial_advice(result: CompareResult) -> str:
         return f"If the candidate is partial on purpose, judge only the outputs that it has: {command}"
     if any(output.reason == NOT_CHOSEN for output in result.outputs):
         return "If it is partial on purpose, name in --outputs only what the candidate has."
-    return "If it is partial on purpose, name what to judge with --outputs NAME, or give --min-coverage SHARE."
+    covered = math.floor(result.coverage * 100) / 100
+    return f"If it is partial on purpose, choose what to judge with --outputs, or add --min-coverage {covered:g}."
 
 
 def _lacks_only_checks(result: CompareResult) -> bool:
@@ -235,11 +256,11 @@ def excused(result: CompareResult) -> str:
     for layer, name in zip(result.layers, layer_names(result), strict=True):
         if layer.excused_by:
             by_rule.setdefault(layer.excused_by, []).append(name)
-    return "; ".join(f"{listed(names, 2)} ({_EXCUSES.get(rule, rule)})" for rule, names in by_rule.items())
+    return "; ".join(f"{listed(names, 2)}, since {_EXCUSES.get(rule, rule)}" for rule, names in by_rule.items())
 
 
 def _and_others(result: CompareResult) -> str:
-    return f", and at {counted(len(result.suspects) - 1, 'other place')}" if len(result.suspects) > 1 else ""
+    return f" and {counted(len(result.suspects) - 1, 'other layer')}" if len(result.suspects) > 1 else ""
 
 
 def coverage_warning(result: CompareResult) -> str:
@@ -267,7 +288,8 @@ def scope(result: CompareResult) -> str:
 
 
 def described(side: Side) -> str:
-    details = ", ".join(filter(None, [side.format, side.variant, side.runtime and f"on {side.runtime}"]))
+    precision = stored_precision(side.variant, side.weight_bits)
+    details = ", ".join(filter(None, [side.format, precision, side.runtime and f"on {side.runtime}"]))
     return f"{side.path} ({details})" if details else side.path
 
 

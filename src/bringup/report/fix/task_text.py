@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from bringup.core.results.compare import TaskResult
 from bringup.core.results.fix import FixResult, Standing
+from bringup.report.compare.task_text import interval
 
 
 def sides(result: FixResult) -> dict[str, Standing]:
@@ -15,24 +16,24 @@ def sides(result: FixResult) -> dict[str, Standing]:
 
 
 def finding(result: FixResult) -> str:
-    """As in "perplexity 16.5 to 12.1; the reference has 11.0". Of the task that misses its goal, or missed it."""
+    """As in "perplexity went from 16.5 to 12.1". Of the task that misses its goal, or missed it."""
     measured = [stages for stages in _tasks(result) if stages[-1].figures and not stages[-1].unmeasured]
     stages = min(measured, key=lambda stages: (stages[-1].passed, stages[0].passed), default=None)
     if stages is None:
         return ""
     figure, figures = _leading_figure(stages[-1], result), stages[-1].figures
     if figure == "agreement":
-        return "top-1 agreement " + " to ".join(_share(stage.figures.get(figure)) for stage in stages)
+        return "top-1 agreement " + _course([_share(stage.figures.get(figure)) for stage in stages])
     name = figure.removesuffix("_candidate")
-    values = " to ".join(_number(stage.figures.get(figure)) for stage in stages)
+    values = _course([_number(stage.figures.get(figure)) for stage in stages])
     if figure == name or f"{name}_reference" not in figures:
         return f"{figure} {values}"
     return f"{name} {values}; the reference has {_number(figures[f'{name}_reference'])}"
 
 
 def counts(result: FixResult) -> list[str]:
-    """As in "Before, it finds 0 of 54 boxes." """
-    leads = ("Before, it", "After, it") if result.changes else ("It",)
+    """As in "The candidate finds 0 of 54 boxes." """
+    leads = ("The candidate", "The repaired model")
     return [
         " ".join(f"{lead} {stage.headline}." for lead, stage in zip(leads, stages, strict=False) if stage.headline)
         for stages in _tasks(result)
@@ -72,9 +73,15 @@ def _leading_figure(task: TaskResult, result: FixResult) -> str:
 
 
 def _cell(task: TaskResult, figure: str) -> str:
-    bounds = " ({:.3g} to {:.3g})".format(*task.intervals[figure]) if figure in task.intervals else ""
-    value = task.figures.get(figure)
-    return "-" if value is None else f"{value:.4g}{bounds}"
+    value, bounds = task.figures.get(figure), interval(task, figure)
+    return "-" if value is None else f"{value:.4g}{bounds and f' ({bounds})'}"
+
+
+def _course(values: Sequence[str]) -> str:
+    """Of one figure: the candidate's, and then the repaired model's if there is one."""
+    if len(values) == 1:
+        return f"is {values[0]}"
+    return f"stays at {values[0]}" if values[0] == values[-1] else f"went from {values[0]} to {values[-1]}"
 
 
 def _number(value: float | None) -> str:

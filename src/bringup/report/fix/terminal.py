@@ -6,7 +6,6 @@ from rich.console import Console
 
 from bringup.core.results.fix import FixResult
 from bringup.report.compare import task_text as compare_tasks
-from bringup.report.compare import text as compare_text
 from bringup.report.compare.terminal import show_suspects
 from bringup.report.fix import text
 from bringup.report.terminal import say, say_verdict, styled, table, whole
@@ -49,8 +48,8 @@ def _show_changes(result: FixResult, console: Console, *, skipped: int = 0, most
     console.print()
     say(console, styled(title, "bold"), share)
     for number, (nodes, kind, description, source) in enumerate(items[skipped:most], start=skipped + 1):
-        lead, names = compare_text.lead(source, nodes), compare_text.listed(nodes, 3) if nodes else "The whole model"
-        say(console, f"{number}. ", styled(lead or names, "bold"), f", at {names}" if lead else "", f" ({kind})")
+        place, names = text.place(result, nodes, source)
+        say(console, f"{number}. ", styled(place, "bold"), names and f", at {names}", f" ({kind})")
         say(console, f"   {description}")
 
 

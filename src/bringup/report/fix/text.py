@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import PurePath
 
 from bringup.core.location import SourceLocation
 from bringup.core.results.fix import FixResult, Standing
 from bringup.report.commands import follow_up
+from bringup.report.compare import text as compare_text
+from bringup.report.compare.task_text import FEW_SAMPLES
 from bringup.report.fix import task_text
-from bringup.report.text import byte_size, counted, duration, duration_range
+from bringup.report.text import byte_size, counted, duration, duration_range, stored_precision
 
 _LARGER = 1.5  # the size limit to suggest, as a multiple of one that was not enough
 _SPEEDS = {"same": "as fast as the candidate", "inconclusive": "not clearly faster or slower"}
@@ -29,13 +31,17 @@ def headline(result: FixResult) -> str:
     if not result.complete or result.failure:
         return f"The repair of {name} did not finish."
     if result.goal_met:
-        outcome = f"{name} meets the goal after {changes}" if result.changes else f"{name} meets the goal as it is"
+        outcome = (
+            f"A copy of {name} with {changes} meets the goal" if result.changes else f"{name} meets the goal as it is"
+        )
     elif result.model is None:
         outcome = f"{name} misses the goal, and fix can edit a model only if both files are ONNX"
     else:
-        outcome = f"{name} misses the goal even after {changes}" if result.changes else f"No repair of {name} helped"
+        outcome = f"Even with {changes}, {name} misses the goal" if result.changes else f"No repair of {name} helped"
     finding = task_text.finding(result)
-    return f"{outcome}: {finding}." if finding else f"{outcome}."
+    verified = len(result.verifying_samples)
+    caveat = f", measured on only {counted(verified, 'sample')}" if 0 < verified <= FEW_SAMPLES else ""
+    return f"{outcome}: {finding}{caveat}." if finding else f"{outcome}{caveat}."
 
 
 def goal(result: FixResult) -> str:
@@ -45,9 +51,9 @@ def goal(result: FixResult) -> str:
         wanted.min_top1 is not None and f"top-1 agreement at least {wanted.min_top1:.1%}",
         wanted.min_sqnr_db is not None and f"SQNR at least {wanted.min_sqnr_db:g} dB",
         wanted.max_size_bytes is not None and f"size at most {byte_size(wanted.max_size_bytes)}",
-        "a pass in bringup compare",
     ]
-    return ", ".join(part for part in parts if part)
+    limits = ", ".join(part for part in parts if part)
+    return f"{limits}{limits and ', and '}bringup compare must pass"
 
 
 def next_step(result: FixResult) -> str:
@@ -65,7 +71,8 @@ def basis(result: FixResult) -> str:
     samples = f"The repair was chosen on {counted(chosen, 'sample')}, and measured on {counted(verified, 'other')}."
     if result.choosing_samples == result.verifying_samples or not result.changes:
         samples = f"Measured on {counted(verified, 'sample')}."
-    return " ".join([samples, *task_text.counts(result)])
+    brackets = ["Brackets hold 95% intervals."] if verified > FEW_SAMPLES else []
+    return " ".join([samples, *brackets, *task_text.counts(result)])
 
 
 def speed(result: FixResult) -> str:
@@ -78,13 +85,17 @@ def speed(result: FixResult) -> str:
 
 def figures_table(result: FixResult) -> tuple[list[str], list[list[str]]]:
     known = task_text.sides(result)
-    rows = [*task_text.figure_rows(result), *([title, *map(cell, known.values())] for title, cell in _ROWS.items())]
+    rows = list(task_text.figure_rows(result))
+    taken = {row[0] for row in rows}  # an embedding's task has a cosine of its own
+    rows += [[title, *map(cell, known.values())] for title, cell in _ROWS.items() if title not in taken]
     return ["", *(f"{title}>" for title in known)], [row for row in rows if set(row[1:]) - {"-"}]
 
 
 def _top1(side: Standing) -> str:
     if side.top1_agreement is None or side.top1_interval is None:
         return "-"
+    if any(0 < task.samples <= FEW_SAMPLES for task in side.tasks):
+        return f"{side.top1_agreement:.1%}"
     return f"{side.top1_agreement:.1%} ({side.top1_interval[0]:.0%} to {side.top1_interval[1]:.0%})"
 
 
@@ -101,8 +112,26 @@ _ROWS: dict[str, Callable[[Standing], str]] = {
     "latency": lambda side: duration(side.latency_us.median if side.latency_us else None),
     "latency, 95% interval": _latency_interval,
     "size": lambda side: byte_size(side.size_bytes),
-    "variant": lambda side: side.variant,
+    "precision": lambda side: stored_precision(side.variant, side.weight_bits),
 }
+
+
+def place(result: FixResult, nodes: Sequence[str], source: SourceLocation | None) -> tuple[str, str]:
+    """Where a change is, by the names that `compare` gives the layers; and its nodes, where that name hides them."""
+    if not nodes:
+        return "The whole model", ""
+    layers = _layers_holding(result, set(nodes))
+    if len(layers) > 1:
+        return compare_text.listed(layers, 3), ""
+    lead, names = compare_text.lead(source, nodes), compare_text.listed(nodes, 3)
+    return (lead, names) if lead else (names, "")
+
+
+def _layers_holding(result: FixResult, nodes: set[str]) -> list[str]:
+    if result.diagnosis is None:
+        return []
+    named = zip(result.diagnosis.layers, compare_text.layer_names(result.diagnosis), strict=True)
+    return [name for layer, name in named if not nodes.isdisjoint(layer.nodes or [layer.reference])]
 
 
 def changes_or_advice(result: FixResult) -> list[tuple[list[str], str, str, SourceLocation | None]]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from bringup.core.results.inspect import InspectedNode, InspectResult, Port
 from bringup.report.html import render_page
 from bringup.report.terminal import say, say_verdict, styled, table, whole
-from bringup.report.text import Rows, byte_size, counted, located
+from bringup.report.text import Rows, byte_size, counted, located, stored_precision
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -70,7 +70,8 @@ def files(result: InspectResult) -> dict[str, Rows]:
 def _summary(result: InspectResult) -> str:
     nodes = counted(len(result.nodes), "node") if result.nodes else "its graph cannot be read"
     parameters = counted(result.parameters, "parameter") if result.parameters else ""
-    return ", ".join(filter(None, [result.format, result.variant, byte_size(result.size_bytes), nodes, parameters]))
+    precision = stored_precision(result.variant, result.weight_bits)
+    return ", ".join(filter(None, [result.format, precision, byte_size(result.size_bytes), nodes, parameters]))
 
 
 def _placement(result: InspectResult) -> str:

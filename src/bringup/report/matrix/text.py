@@ -9,7 +9,7 @@ from typing import NamedTuple
 from bringup.core.results.bench import FINDINGS
 from bringup.core.results.matrix import REGRESSIONS, Cell, Change, MatrixResult, Row, Uncompared
 from bringup.report.bench.text import OUTCOMES
-from bringup.report.text import counted, listing
+from bringup.report.text import counted, listing, stored_precision
 
 CHANGE_LABELS = {"fails": "newly fails", "falls-back": "newly falls back", "unavailable": "now unavailable"}
 DESCRIPTION = ("model", "runtime", "input shape", "variant")
@@ -55,7 +55,8 @@ def lines(result: MatrixResult) -> list[list[Entry]]:
 
 def _description(rows: Sequence[Row]) -> list[Entry]:
     runtimes = ", ".join(dict.fromkeys(row.runtime or "-" for row in rows))
-    return [Entry(words) for words in (rows[0].model, runtimes, shape_text(rows[0]), rows[0].variant or "-")]
+    precision = stored_precision(rows[0].variant, rows[0].weight_bits) or "-"
+    return [Entry(words) for words in (rows[0].model, runtimes, shape_text(rows[0]), precision)]
 
 
 def _figures(row: Row | None, columns: Sequence[str]) -> list[Entry]:

@@ -157,7 +157,7 @@ class _Weigher:
         """Where most of a sound layer's own error comes from."""
         layer, stats = self._plan.layers[index], self._stats[index]
         own = stats.own or stats.total
-        lead = f"it is not broken, but its rounding is among the costliest. Layer SQNR is {format_db(own.sqnr_db)}"
+        lead = f"it is not broken, but it loses more than most. Layer SQNR is {format_db(own.sqnr_db)}"
         if self._is_mostly_clipping(index):
             return Finding("clipping", f"{lead}, mostly because its quantisation range clips its values")
         span = quantized_range(layer.qparams)

@@ -126,4 +126,5 @@ def suspect_of(explanation: Explanation, layer: int, share: float | None) -> Sus
         remedy=explanation.remedy,
         layer=layer,
         output_error_share=share,
+        weight_scales=explanation.weight_scales,
     )

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from bringup.accuracy import precision as precisions
 from bringup.accuracy.precision import Precision
+from bringup.core.results.compare import LOSSES_ADD_UP
 from bringup.jobs.compare.collect.stats import Measurements
 from bringup.jobs.compare.comparison import Comparison
 from bringup.jobs.compare.plan import LayerPlan, PlannedLayer
@@ -19,9 +20,8 @@ from bringup.jobs.compare.verdict.findings import Finding
 from bringup.jobs.compare.verdict.layers import Judgement, judge_layers
 from bringup.jobs.compare.verdict.limits import missed_limits
 from bringup.jobs.compare.verdict.outputs import ALL_ZERO, OutputJudgement, judge_outputs
+from bringup.jobs.compare.verdict.ranges import miscalibrated_input
 from bringup.jobs.compare.verdict.tasks import TaskJudgement, judge_tasks
-
-LOSSES_ADD_UP = "No single layer is broken, but the rounding errors of many add up."
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,7 @@ class Verdict:
 
     def reasons_to_fail(self, coverage: float) -> Iterator[str]:
         """Every reason other than a suspect, as sentences."""
+        yield from self._miscalibrated_inputs()
         yield from self.output_faults
         if self.losses_add_up:
             yield LOSSES_ADD_UP
@@ -79,6 +80,12 @@ class Verdict:
         yield from self._unusable_files()
         yield from self._unchecked(coverage)
         yield from missed_limits(self.plan, self.measurements, coverage, self.comparison.request.limits)
+
+    def _miscalibrated_inputs(self) -> Iterator[str]:
+        for index, finding in () if self.comparison.random_inputs else self.findings.items():
+            is_of_range = finding.symptom in ("clipping", "resolution")
+            if is_of_range and (why := miscalibrated_input(self.plan.layers[index], self.measurements.layers[index])):
+                yield why
 
     def _runtime_hides_overflow(self) -> bool:
         """With a reference that can be cut, an overflow that the outputs would survive has been excused already."""

@@ -22,6 +22,7 @@ class Finding:
     mild: bool = False  # a fault only if the outputs suffer from it
     gross: bool = False  # a range is at fault even on inputs that the model was not calibrated for
     node: str | None = None  # the one node at fault, where that is known
+    remedy: str = ""  # where the finding knows a better one than its cause's
 
     @property
     def is_fatal(self) -> bool:

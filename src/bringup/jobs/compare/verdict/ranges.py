@@ -6,6 +6,7 @@ checks. In them, `spare_db` is how far an SQNR stands above the table's limit fo
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from typing import NamedTuple
@@ -23,6 +24,8 @@ from bringup.jobs.compare.verdict.findings import Finding, format_db
 from bringup.measure.sums import ChannelSums, Sums, decibels
 
 _FIXED_RANGE = frozenset({"Softmax", "Sigmoid", "Tanh", "HardSigmoid", "LogSoftmax", "LpNormalization"})
+_CALIBRATE_AGAIN = "Calibrate again, on samples prepared exactly like these, or narrow this tensor's range."
+_OWN_SCALES = "Give these values a scale of their own, as a separate tensor, or leave this layer in float."
 
 
 def range_findings(
@@ -37,6 +40,20 @@ def range_findings(
     yield _coarse_weights(stats, precision)
     yield _shared_scale(plan, layer, layer_stats)
     yield _lost_in_floats(stats, precision)
+
+
+def miscalibrated_input(layer: PlannedLayer, stats: LayerStats) -> str | None:
+    """A sentence, if a faulty input's range is far from its samples'. That spoils every later range as well."""
+    span, total = quantized_range(layer.qparams), stats.total
+    width = max(total.reference_max, 0) - min(total.reference_min, 0)
+    if layer.op != "input" or span is None or not width:
+        return None
+    if 1 / thresholds.GROSSLY_SHORT_RANGE < (span.high - span.low) / width < thresholds.WASTED_RANGE:
+        return None
+    return (
+        f"The model seems calibrated on inputs that were scaled differently: {layer.pair.reference} is quantised "
+        f"for {span.low:.4g} to {span.high:.4g}, and these samples span {_format_range(total)}."
+    )
 
 
 def _range_uses(layer: PlannedLayer, stats: LayerStats) -> Iterator[RangeUse]:
@@ -72,21 +89,23 @@ def _low_resolution(use: RangeUse, precision: Precision, *, is_chosen: bool) -> 
     if not total.signal or own.identical or own.error > thresholds.FLOOR_MARGIN * _rounding_noise(own, span.step):
         return None
     used_share = (max(total.reference_max, 0) - min(total.reference_min, 0)) / _width(use)
+    is_wasted = is_chosen and used_share < 1 / thresholds.WASTED_RANGE
     if not is_chosen:
         limits = thresholds.GIVEN_RANGE_DB
     else:
-        limits = thresholds.WASTED_RANGE_DB if used_share < 1 / thresholds.WASTED_RANGE else thresholds.FULL_RANGE_DB
+        limits = thresholds.WASTED_RANGE_DB if is_wasted else thresholds.FULL_RANGE_DB
     spare_db = own.sqnr_db - precision.layer_db
     if spare_db >= limits.mild:
         return None
     undamaged_db = decibels(total.signal, _rounding_noise(total, span.step)) - precision.layer_db
-    steps = f"{used_share * _width(use) / span.step:.3g} of its {round(_width(use) / span.step) + 1:,} steps"
-    text = f"{_format_span(use)}, but its values ({_format_range(total)}) use {steps}"
+    steps = f"{math.ceil(used_share * _width(use) / span.step):,} of its {round(_width(use) / span.step) + 1:,} steps"
+    text = f"{_format_span(use)}, but its values ({_format_range(total)}) use only {steps}"
     return Finding(
         "resolution",
         f"{text}, so SQNR is {format_db(own.sqnr_db)}",
         mild=spare_db >= limits.severe,
         gross=max(spare_db, undamaged_db) < limits.gross,
+        remedy=_CALIBRATE_AGAIN if is_wasted else "",
     )
 
 
@@ -112,7 +131,7 @@ def _lost_in_floats(stats: LayerStats, precision: Precision) -> Finding | None:
     text = (
         f"{precision.name} is too coarse here: its rounding alone lowers layer SQNR to {format_db(stats.own.sqnr_db)}"
     )
-    return Finding("resolution", text, mild=True)
+    return Finding("resolution", text, mild=True, remedy="Leave this layer in float32.")
 
 
 def _rounding_noise(sums: Sums, step: float) -> float:
@@ -156,9 +175,8 @@ def _shared_scale(plan: LayerPlan, layer: PlannedLayer, layer_stats: Mapping[int
                 f"{stop - 1} along axis {stats.axis}) are about {rms:.2g}, so their SQNR is {format_db(level_db)}"
             )
             last = layer.subgraph.nodes[-1:]
-            return Finding(
-                "resolution", text, gross=True, node=last[0].name if last and last[0].kind == "Concat" else None
-            )
+            concat = last[0].name if last and last[0].kind == "Concat" else None
+            return Finding("resolution", text, gross=True, node=concat, remedy=_OWN_SCALES)
     return None
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from bringup.core.results.compare import Cause
+from bringup.core.results.compare import Cause, WeightScales
 from bringup.graph.ops import CONVERSIONS, MOVES
+from bringup.jobs.compare.diagnose.causes.rounded_weights import WeightStorage
 from bringup.jobs.compare.plan import LayerPlan, PlannedLayer
 from bringup.jobs.compare.verdict.findings import Finding, Symptom
 
@@ -15,11 +16,11 @@ FEW_NODES = 4  # a suspect should name no more
 REMEDIES: dict[Cause, str] = {
     "attribute": "Give the converted node the reference's value.",
     "shape": "Check its padding, strides and rounding mode against the reference's.",
-    "weights": "Convert its weights again. Quantised ones need a scale for each channel, or else more bits.",
+    "weights": "Convert or quantise this layer's weights again, from the reference.",
     "layout": "Check the order of the axes here: converters between NCHW and NHWC often miss a transpose.",
     "operator": "Restore the reference's operators here, or keep the converter from rewriting them.",
     "clipping": "Calibrate again, on samples like these, or widen this tensor's range.",
-    "resolution": "Narrow this tensor's range, give values of different size their own scales, or use more bits here.",
+    "resolution": "Give this layer more bits or a narrower range, or leave it in float.",
     "overflow": "Keep this layer in a wider type, or scale its values down.",
     "input": "Make both sides prepare their input in the same way.",
     "kernel": "The file is right. Lower the runtime's optimisation level, or force it to full precision.",
@@ -34,6 +35,7 @@ _CAUSE_OF_SYMPTOM: dict[Symptom, Cause] = {
     "index": "resolution",
 }
 _REMEDY_OF_SYMPTOM: dict[Symptom, str] = {
+    "weights": "Give its weights more bits, or leave this layer in float32.",
     "index": "Keep the indices as integers, or keep this Cast and the nodes that read it in float32.",
 }
 
@@ -44,6 +46,11 @@ class Explanation:
     nodes: tuple[str, ...]
     evidence: str
     remedy: str
+    weight_scales: WeightScales | None = None
+
+    def of_rounded_weights(self, storage: WeightStorage | None) -> Explanation:
+        """With the remedy for weights that are right, and stored in this way."""
+        return replace(self, remedy=storage.remedy, weight_scales=storage.scales) if storage else self
 
 
 def make_explanation(
@@ -58,9 +65,9 @@ def explain_untested(plan: LayerPlan, layer: PlannedLayer, finding: Finding) -> 
     """What the finding alone says, without any experiment."""
     cause, remedy = _CAUSE_OF_SYMPTOM.get(finding.symptom, "unknown"), _REMEDY_OF_SYMPTOM.get(finding.symptom, "")
     casts = [node.name for node in layer.subgraph.nodes if node.kind == "Cast" and finding.symptom == "index"]
-    return make_explanation(
-        cause, [finding.node] if finding.node else casts or suspect_nodes(plan, layer), finding, remedy=remedy
-    )
+    nodes = [finding.node] if finding.node else casts or suspect_nodes(plan, layer)
+    explanation = make_explanation(cause, nodes, finding, remedy=finding.remedy or remedy)
+    return explanation.of_rounded_weights(WeightStorage.in_layer(plan, layer) if cause == "weights" else None)
 
 
 def suspect_nodes(plan: LayerPlan, layer: PlannedLayer) -> tuple[str, ...]:

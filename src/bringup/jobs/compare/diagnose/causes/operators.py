@@ -50,7 +50,8 @@ def swapped_operands(experiment: Experiment, node: Node) -> Iterator[Explanation
         return
     if fit := experiment.fit(experiment.run_with_node(replace(node, inputs=node.inputs[::-1]))):
         proof = f"The operands of {node.op} are swapped: reversing them reproduces the output {fit}."
-        yield experiment.explanation("layout" if node.kind == "Concat" else "operator", proof, [node.name])
+        remedy = f"Give {node.op} its inputs in the reference's order."
+        yield experiment.explanation("layout" if node.kind == "Concat" else "operator", proof, [node.name], remedy)
 
 
 def changed_wiring(experiment: Experiment) -> Iterator[Explanation]:

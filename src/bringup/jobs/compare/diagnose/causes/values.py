@@ -139,7 +139,10 @@ def _reordered_channels(experiment: Experiment, *, has_parameters: bool) -> Iter
         is_reordered = len(set(nearest.tolist())) == len(expected)
         finding = "Its channels are out of order" if is_reordered else "Some channels hold the values of others"
         proof = f"{finding}: rearranging {format_channels(moved)} reproduces the output {fit}."
-        yield experiment.explanation("weights" if has_parameters else "layout", proof)
+        if has_parameters:
+            yield experiment.explanation("weights", proof)
+        else:
+            yield experiment.explanation("layout", proof, remedy="Check how it splits, joins or shuffles channels.")
 
 
 def _rescaled_channels(experiment: Experiment) -> Iterator[Explanation]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from bringup.graph.ops import ARITHMETIC
 from bringup.graph.weights import Weights, weights_of
 from bringup.jobs.compare.diagnose.causes.experiment import Experiment
 from bringup.jobs.compare.diagnose.causes.explanation import Explanation
+from bringup.jobs.compare.diagnose.causes.rounded_weights import WeightStorage
 from bringup.jobs.compare.diagnose.causes.values import chance_agreement_db
 from bringup.jobs.compare.memory.budget import MAX_EXPLAINED_WEIGHTS
 from bringup.jobs.compare.verdict.findings import format_channels, format_db
@@ -22,20 +24,26 @@ _COARSE_DB = 26  # quantised weights below this lose too much, even if they are 
 _REARRANGED_DB = 30  # at which rearranged weights are taken to be the same values
 _SAME_BIAS_DB = 40
 _SAME_QUANTIZED_DB = 60
-_CONVERT_AGAIN = "Convert or quantise this layer's weights again, from the reference."
+
+
+class _Difference(NamedTuple):
+    sentence: str
+    rounded_to: WeightStorage | None = None  # where coarse rounding is all that differs
 
 
 def changed_weights(experiment: Experiment) -> Iterator[Explanation]:
     for node, difference in _weight_differences(experiment):
         if fit := experiment.fit(experiment.exact_output):
-            proof = f"{difference} The candidate's file reproduces the output {fit}."
-            yield experiment.explanation("weights", proof, with_folded_nodes(experiment, node), _CONVERT_AGAIN)
+            proof = f"{difference.sentence} The candidate's file reproduces the output {fit}."
+            found = experiment.explanation("weights", proof, with_folded_nodes(experiment, node))
+            yield found.of_rounded_weights(difference.rounded_to)
 
 
 def coarse_weights(experiment: Experiment) -> Iterator[Explanation]:
     """For a finding that blames the weights already, so that no trial is needed."""
     for node, difference in _weight_differences(experiment):
-        yield experiment.explanation("weights", difference, with_folded_nodes(experiment, node))
+        found = experiment.explanation("weights", difference.sentence, with_folded_nodes(experiment, node))
+        yield found.of_rounded_weights(difference.rounded_to)
 
 
 def with_folded_nodes(experiment: Experiment, node: Node) -> list[str]:
@@ -66,8 +74,8 @@ def rearrangements(weights: Array) -> list[tuple[str, Array]]:
     return [(description, changed) for description, changed in mistakes if not np.array_equal(changed, weights)]
 
 
-def _weight_differences(experiment: Experiment) -> Iterator[tuple[Node, str]]:
-    """Each node of the reference whose weights the candidate has changed, with a sentence that says how."""
+def _weight_differences(experiment: Experiment) -> Iterator[tuple[Node, _Difference]]:
+    """Each node of the reference whose weights the candidate has changed, and how."""
     originals = _weighted_nodes(experiment.reference_graph, experiment.reference_nodes)
     converted = _weighted_nodes(experiment.candidate_graph, experiment.candidate_nodes)
     if len(originals) != len(converted):
@@ -83,7 +91,7 @@ def _weighted_nodes(graph: Graph, nodes: Sequence[Node]) -> list[tuple[Node, Wei
 
 
 @np.errstate(all="ignore")
-def _describe_change(before: Weights, after: Weights, *, folded: bool, layer_db: float) -> str | None:
+def _describe_change(before: Weights, after: Weights, *, folded: bool, layer_db: float) -> _Difference | None:
     """None where fine rounding explains the difference. With `folded`, each channel may have a factor of its own."""
     if before.tensor.data.size != after.tensor.data.size or before.tensor.data.size > MAX_EXPLAINED_WEIGHTS:
         return None
@@ -91,7 +99,7 @@ def _describe_change(before: Weights, after: Weights, *, folded: bool, layer_db:
     converted = after.tensor.real().astype(np.float32).reshape(original.shape)
     signal = _energy(converted)
     if not signal:
-        return "Its weights are all zero."
+        return _Difference("Its weights are all zero.")
 
     quantization = after.tensor.quantization
     rounding = _rounding_error(quantization, original.size)
@@ -99,14 +107,14 @@ def _describe_change(before: Weights, after: Weights, *, folded: bool, layer_db:
     sqnr_db = decibels(signal, float(errors.sum()))
     same_db = _SAME_QUANTIZED_DB if quantization else layer_db + 6
     if errors.sum() <= _tolerance(signal, rounding, same_db):
-        if quantization and sqnr_db < _COARSE_DB:
-            scales = "one scale for all channels" if quantization.scale.size == 1 else "their scales"
-            return f"With {scales}, its weights have an SQNR of only {format_db(sqnr_db)}."
-        return None if folded else _describe_bias_change(before, after)
+        if sqnr_db < _COARSE_DB and (storage := WeightStorage.of(after.tensor)):
+            return _Difference(f"In {storage}, its weights keep an SQNR of only {format_db(sqnr_db)}.", storage)
+        of_bias = None if folded else _describe_bias_change(before, after)
+        return _Difference(of_bias) if of_bias else None
 
     tolerance = _tolerance(signal, rounding, _REARRANGED_DB)
     where = _where(errors, rounding)
-    return (
+    return _Difference(
         _describe_rearrangement(original, converted, tolerance, folded=folded)
         or (None if folded else _describe_rescaling(original, converted, tolerance, where))
         or _describe_offset(original, after, tolerance, where)
