@@ -37,10 +37,13 @@ class Run:
 
 
 def deliver(
-    kind: str, job: Callable[[Run], Result], *, output: Path | None, as_json: bool, resume: bool = False
+    kind: str, job: Callable[[Run], Result], *, output: Path | None, as_json: bool, resume: bool = False, name: str = ""
 ) -> int:
-    """Run a job and return the exit code. With `resume`, `output` holds the unfinished result that it goes on from."""
-    with claim_folder(kind, output, resume=resume) as folder:
+    """Run a job and return the exit code. With `resume`, `output` holds the unfinished result that it goes on from.
+
+    `kind` is that of the job's result. A new folder in the store is named after it, unless `name` is given.
+    """
+    with claim_folder(name or kind, output, resume=resume) as folder:
         try:
             with progress_bar() as progress, when_idle(lambda: _import_reports(kind, as_json=as_json)):
                 result = job(Run(folder, progress))

@@ -41,7 +41,7 @@ def command(output: Path | None, as_json: bool) -> int:
     console = open_console(stderr=as_json)
     say(console, STORY)
     console.print()
-    status = deliver("demo", job, output=output, as_json=as_json)
+    status = deliver("fix", job, output=output, as_json=as_json, name="demo")
     for report in reports:
         say(console, styled("The comparison alone: ", "quiet"), whole(report))
     return status
