@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from bringup.core.tensor import Tensor
+from bringup.core.tensor import Tensor, is_text
 from bringup.measure.tensors import compare_tensors
 
 _Layer = TypeVar("_Layer")
@@ -23,7 +23,7 @@ def output_error(expected: Mapping[str, Tensor], actual: Mapping[str, Tensor]) -
     """
     total = 0.0
     for name in sorted(expected.keys() & actual.keys()):
-        if expected[name].shape != actual[name].shape or expected[name].data.dtype.kind in "OSU":
+        if expected[name].shape != actual[name].shape or is_text(expected[name].data.dtype):
             continue
         sums = compare_tensors(expected[name], actual[name])
         if sums.nonfinite_mismatches:

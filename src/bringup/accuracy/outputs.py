@@ -18,7 +18,7 @@ from bringup.accuracy.padding import padding_mask, real_tokens
 from bringup.accuracy.slices import Slice, SliceLimits, SliceStats, measure_slices
 from bringup.accuracy.thresholds import MIN_INDICES
 from bringup.accuracy.top1 import Top1Stats, is_class_scores, measure_top1
-from bringup.core.tensor import Array, Tensor
+from bringup.core.tensor import Array, Tensor, is_text
 from bringup.measure.sums import Sums
 from bringup.measure.tensors import compare_tensors
 from bringup.measure.values import real_blocks
@@ -151,7 +151,7 @@ def holds_indices(tensor: Tensor) -> bool:
 
 
 def holds_text(tensor: Tensor) -> bool:
-    return tensor.data.dtype.kind in "OSU"
+    return is_text(tensor.data.dtype)
 
 
 def ruined_slice(stats: OutputStats, limits: OutputLimits) -> Slice | None:

@@ -23,6 +23,11 @@ def type_name(dtype: np.dtype[Any]) -> str:
     return dtype.name
 
 
+def is_text(dtype: np.dtype[Any]) -> bool:
+    """Runtimes hand strings over as Python objects, bytes or either of NumPy's string types."""
+    return dtype.kind in "OSUT"
+
+
 @dataclass(frozen=True, eq=False)
 class Quantization:
     """real = (stored - zero_point) * scale, with one scale for the tensor, for each index of `axis` or for each block.

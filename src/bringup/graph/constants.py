@@ -8,7 +8,7 @@ import numpy as np
 
 from bringup.core.errors import InputError
 from bringup.core.graph import Graph, Node
-from bringup.core.tensor import Array, Tensor
+from bringup.core.tensor import Array, Tensor, is_text
 from bringup.graph.ops import DECODERS, REORDERINGS, RESHAPES
 
 _UNPACKING = DECODERS | REORDERINGS | {"QuantizeLinear", "FakeQuantize"}
@@ -39,7 +39,7 @@ def resolve(graph: Graph, name: str) -> Constant | None:
         stored = graph.constants[name]
     except InputError:  # as in a device's layout that is not known here; the tensors can be compared all the same
         return None
-    if stored.dtype.kind in "OSUc":
+    if is_text(stored.dtype) or stored.dtype.kind == "c":
         return None
     quantization = graph.info(name).quantization
     if quantization is not None and not quantization.fits(stored.shape):

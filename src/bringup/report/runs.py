@@ -117,9 +117,9 @@ def _diff_headline(difference: Difference) -> str:
         *(f"{timings[timing]} got {timing}" for timing in ("slower", "faster") if timings[timing]),
     ]
     return (
-        f"Of {counted(len(difference.answers), 'answer')}, {listing(clauses)}."
+        f"Of {counted(len(difference.answers), 'verdict')}, {listing(clauses)}."
         if clauses
-        else "There is no answer to compare."
+        else "There is no verdict to compare."
     )
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from bringup.accuracy.tasks.base import Boxes, Tensors
 from bringup.accuracy.tasks.scores import finite, in_unit_range, sigmoid, softmax
 from bringup.accuracy.thresholds import MIN_BOX_SCORE
-from bringup.core.tensor import Array
+from bringup.core.tensor import Array, is_text
 
 # Lists of detections in one tensor, by its width: the columns of the box's first value, the score and the class.
 _LISTS = {
@@ -47,7 +47,7 @@ class Head:
 
 
 def find_head(outputs: Tensors) -> Head | None:
-    numbers = {name: values for name, values in outputs.items() if values.dtype.kind not in "OSU"}
+    numbers = {name: values for name, values in outputs.items() if not is_text(values.dtype)}
     heads = (_single(name, values) for name, values in numbers.items())
     head = _separate(numbers) or next(filter(None, heads), None)
     if head is None:

@@ -15,7 +15,7 @@ from bringup.accuracy.tasks.scores import finite, in_unit_range, probability_err
 from bringup.accuracy.thresholds import MIN_MIOU
 from bringup.core.errors import InputError
 from bringup.core.results.compare import TaskSample
-from bringup.core.tensor import Array
+from bringup.core.tensor import Array, is_text
 
 _SHOWN_SIDE = 96  # pixels
 _IGNORED = 255  # how mask files mark a pixel of no class
@@ -104,7 +104,7 @@ class Segmentation(BaseTask):
 
 
 def _is_map(values: Array) -> bool:
-    if values.ndim not in (2, 3, 4) or not values.size or values.dtype.kind in "OSU":
+    if values.ndim not in (2, 3, 4) or not values.size or is_text(values.dtype):
         return False
     return sum(size > 1 for size in (values.shape if values.ndim == 2 else values.shape[1:])) >= 2
 

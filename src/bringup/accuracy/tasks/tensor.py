@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from bringup.accuracy.tasks.base import BaseStats, BaseTask, Limits, Sample, Tensors
 from bringup.accuracy.thresholds import MIN_OUTPUT_DB
-from bringup.core.tensor import Tensor
+from bringup.core.tensor import Tensor, is_text
 from bringup.measure.sums import Sums
 from bringup.measure.tensors import compare_tensors
 
@@ -34,7 +34,7 @@ class PlainTensors(BaseTask):
     same_shapes = True
 
     def measure(self, reference: Tensors, candidate: Tensors, sample: Sample) -> TensorStats:
-        numbers = [name for name, values in reference.items() if values.dtype.kind not in "OSU"]
+        numbers = [name for name, values in reference.items() if not is_text(values.dtype)]
         return TensorStats(
             {name: compare_tensors(Tensor(reference[name]), Tensor(candidate[name])) for name in numbers}
         )

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bringup.core.errors import InputError, ShapeError, unreadable
-from bringup.core.tensor import Array
+from bringup.core.tensor import Array, is_text
 from bringup.formats.inputs.specs import MAX_SAMPLE_ELEMENTS, InputSpec, format_shape, squeezed
 from bringup.formats.inputs.stored import InFile, StoredArray
 
@@ -175,7 +175,7 @@ def _splits(shape: tuple[int, ...], spec: InputSpec) -> Iterator[tuple[int, tupl
 
 def _kind(dtype: np.dtype[Any]) -> str:
     """ "i" for whole numbers, "f" for other real ones, "c" for complex ones, "S" for text and "V" for the rest."""
-    if dtype.kind in "OSUT":
+    if is_text(dtype):
         return "S"
     if dtype.kind in "biu" or "int" in dtype.name:
         return "i"

@@ -15,7 +15,7 @@ import numpy as np
 
 from bringup.core.errors import BringupError
 from bringup.core.graph import Graph
-from bringup.core.tensor import Array, Feeds
+from bringup.core.tensor import Array, Feeds, is_text
 from bringup.formats.inputs import Sample, Samples, feeds_for
 from bringup.formats.inputs.samples import Column, Group
 from bringup.formats.inputs.specs import CACHE_LENGTH
@@ -60,7 +60,7 @@ def with_filled_inputs(samples: Samples, sides: Sides) -> Samples:
 
 
 def _can_grow(graph: Graph, name: str, values: Array) -> bool:
-    return 0 not in (graph.info(name).shape or ()) and values.dtype.kind not in "OSU"
+    return 0 not in (graph.info(name).shape or ()) and not is_text(values.dtype)
 
 
 def _filled_sample(reference: LiveSource, candidate: Graph, samples: Samples, empty: list[str]) -> Sample | None:

@@ -15,7 +15,7 @@ from bringup.core.errors import BringupError, InputError, RunError
 from bringup.core.graph import Graph
 from bringup.core.progress import Progress, Step, silent
 from bringup.core.results.dump import DumpResult
-from bringup.core.tensor import Array, Tensor
+from bringup.core.tensor import Array, Tensor, is_text
 from bringup.formats.dumps import is_dump, open_dump
 from bringup.formats.models import framework_format, open_model, path_of
 from bringup.formats.name_maps import read_map
@@ -183,7 +183,7 @@ def _run_model(request: _DumpRequest, progress: Progress) -> DumpResult:
 
 def _tensor(graph: Graph, stored: Mapping[str, Array], name: str) -> Tensor | None:
     values = stored.get(name)
-    if values is None or getattr(values, "dtype", None) is None or values.dtype.kind in "OSU":
+    if values is None or getattr(values, "dtype", None) is None or is_text(values.dtype):
         return None
     return Tensor(values, graph.info(name).quantization if values.dtype.kind != "f" else None)
 

@@ -10,7 +10,7 @@ from bringup.accuracy.tasks.base import Sample
 from bringup.accuracy.tasks.generation import DecodingSample
 from bringup.core.graph import Graph
 from bringup.core.keeper import Keeper
-from bringup.core.tensor import Array, Feeds, Tensor
+from bringup.core.tensor import Array, Feeds, Tensor, is_text
 from bringup.formats.inputs import Samples, Shapes, feeds_for
 from bringup.jobs.fix.criteria import Criteria
 from bringup.runtimes.base import Session
@@ -100,5 +100,5 @@ def _new_tokens(inference: Inference) -> Sequence[int]:
 
 
 def real_values(graph: Graph, tensors: Mapping[str, Array]) -> dict[str, Array]:
-    numeric = {name: values for name, values in tensors.items() if values.dtype.kind not in "OSU"}
+    numeric = {name: values for name, values in tensors.items() if not is_text(values.dtype)}
     return {name: Tensor(values, graph.info(name).quantization).real() for name, values in numeric.items()}

@@ -30,7 +30,7 @@ from bringup.accuracy.tasks.check import TaskCheck, TaskFinding, unused_limit
 from bringup.accuracy.tasks.choice import choose_tasks
 from bringup.accuracy.thresholds import NEGLIGIBLE_DB
 from bringup.core.graph import Graph
-from bringup.core.tensor import Array, Feeds, Tensor
+from bringup.core.tensor import Array, Feeds, Tensor, is_text
 
 Tensors = Mapping[str, Array]
 
@@ -177,7 +177,7 @@ def _measure(graph: Graph, on_cpu: Tensors, other: Tensors) -> dict[str, OutputS
 
 
 def _is_other_text(on_cpu: Array, on_device: Array | None) -> bool:
-    return on_cpu.dtype.kind in "OSU" and on_device is not None and not np.array_equal(on_cpu, on_device)
+    return is_text(on_cpu.dtype) and on_device is not None and not np.array_equal(on_cpu, on_device)
 
 
 def _usual_db(allowed: Precision) -> float:

@@ -9,7 +9,7 @@ from bringup.accuracy.precision import FLOAT16
 from bringup.accuracy.rounding import QuantizedRange
 from bringup.accuracy.thresholds import MASKED
 from bringup.core.errors import InputError
-from bringup.core.tensor import Tensor, type_name
+from bringup.core.tensor import Tensor, is_text, type_name
 from bringup.jobs.compare.collect.runner import SampleRun, TensorPair
 from bringup.jobs.compare.collect.stats import LayerStats, ShapeMismatch, Worst
 from bringup.jobs.compare.collect.stored_precision import stored_precision, stored_step
@@ -29,7 +29,7 @@ def measure_layer(comparison: Comparison, layer: PlannedLayer, run: SampleRun) -
         tensors = run.tensor_pair(layer)
     except InputError as error:
         return LayerStats(unreadable=error.headline)
-    if tensors is None or not (is_numeric(tensors.reference) and is_numeric(tensors.candidate)):
+    if tensors is None or is_text(tensors.reference.data.dtype) or is_text(tensors.candidate.data.dtype):
         return LayerStats(absent=True)
 
     stats = LayerStats(shape=tensors.reference.shape, candidate_shape=tensors.candidate.shape)
@@ -48,10 +48,6 @@ def measure_layer(comparison: Comparison, layer: PlannedLayer, run: SampleRun) -
     if compared:
         add_bound(comparison.plan, layer, stats, compared)
     return stats
-
-
-def is_numeric(tensor: Tensor) -> bool:
-    return tensor.data.dtype.kind not in "OSU"
 
 
 def _add_own_error(
