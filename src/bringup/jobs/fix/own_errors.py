@@ -14,7 +14,7 @@ import numpy as np
 from bringup.core.graph import LazyConstants, TensorInfo
 from bringup.core.model import Model
 from bringup.core.progress import Step
-from bringup.core.tensor import Array, Feeds, Tensor
+from bringup.core.tensor import Array, Feeds, Tensor, is_text
 from bringup.jobs.fix.builder import Builder
 from bringup.jobs.fix.cut_model import CutModel
 from bringup.jobs.fix.evaluator import without_chance
@@ -49,7 +49,7 @@ class OwnErrors:
             name = self.tensors[layer]
             return _typed(self._real(name, stored[name]), reference.info(layer))
 
-        layers = [layer for layer, name in self.tensors.items() if name in stored and _is_numeric(stored[name])]
+        layers = [layer for layer, name in self.tensors.items() if name in stored and not is_text(stored[name].dtype)]
         actual = LazyConstants({layer: partial(read, layer) for layer in layers})  # decoded one at a time
         inputs = {name: actual[name] for name in reference.inputs if name in actual}
         computed = self._cut_at(self._reference, actual).run({**example.inputs, **inputs}, actual)
@@ -63,7 +63,7 @@ class OwnErrors:
         for layer, name in self.tensors.items():
             layers[name].append(layer)
         for name, ideal in self._cut_at(self._model, stored, exact=True).run(stored, stored):
-            for layer in layers[name] if _is_numeric(ideal) else ():
+            for layer in () if is_text(ideal.dtype) else layers[name]:
                 yield from _own_error(layer, self._real(name, ideal), self._real(name, stored[name]))
 
     def _run(self, example: Inference, activity: str) -> Feeds:
@@ -114,10 +114,6 @@ def finite(values: Array) -> Array:
 def _own_error(layer: str, ideal: Array, actual: Array) -> Iterator[OwnError]:
     if ideal.dtype.kind == "f" and ideal.shape == actual.shape:
         yield OwnError(layer, ideal, finite(actual - ideal))
-
-
-def _is_numeric(values: Array) -> bool:
-    return values.dtype.kind not in "OSU"
 
 
 def _typed(values: Array, like: TensorInfo) -> Array:

@@ -30,8 +30,7 @@ def show(result: TriageResult, console: Console) -> None:
     say(console, fault.explanation)
     main_facts = [(label, value) for label, value in facts(fault) if label in MAIN_FACTS]
     _show_facts([*main_facts, ("Evidence", _places(fault.evidence))], console)
-    if fault.core_ids is None:  # a core's record says nothing until it is decoded
-        _quote(fault.evidence[:IN_THE_ANSWER], [], console)
+    _quote(_quoted_in_the_answer(fault), [], console)
     _show_causes("Likely causes", fault.causes[:IN_THE_ANSWER], console)
     _heading("Next steps", console)
     for number, step in enumerate(fault.next_steps, 1):
@@ -48,6 +47,11 @@ def show_details(result: TriageResult, console: Console) -> None:
     if result.collection:
         console.print()
         say(console, styled("Collected: ", "quiet"), whole(result.collection))
+
+
+def _quoted_in_the_answer(fault: Fault) -> list[Evidence]:
+    """Causes say what their lines hold, and a core's record says nothing until it is decoded."""
+    return [] if fault.causes or fault.core_ids is not None else fault.evidence[:IN_THE_ANSWER]
 
 
 def _show_unexplained(result: TriageResult, console: Console) -> None:
@@ -99,7 +103,7 @@ def _show_lines(fault: Fault, console: Console) -> None:
     )
     places = {(line.file, line.line) for line in cited}
     around = [line for line in fault.context if (line.file, line.line) not in places]
-    if around or cited[IN_THE_ANSWER:]:
+    if around or cited != _quoted_in_the_answer(fault):
         _heading("In the log", console)
         _quote(cited, around, console)
 

@@ -37,7 +37,8 @@ def _unread(result: TriageResult) -> str:
 
 
 def located(fault: Fault) -> str:
-    return fault.title + (f" on {place}" if (place := where(fault)) else "")
+    preposition = "in" if fault.device_id is None else "on"  # a process, or a device
+    return fault.title + (f" {preposition} {place}" if (place := where(fault)) else "")
 
 
 def ranked(result: TriageResult) -> list[tuple[int, Fault]]:
