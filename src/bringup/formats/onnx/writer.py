@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import os
+from collections.abc import Container
 from dataclasses import replace
 from pathlib import Path
 
@@ -39,12 +39,12 @@ def proto_of(model: Model) -> onnx.ModelProto:
     return onnx.load_from_string(model.content or b"") if model.native is None else model.native
 
 
-def standalone(model: Model, most_values: float = math.inf) -> onnx.ModelProto:
-    """The model with its weights inside, ready for `onnx.save`. Those with more values stay where they are."""
+def standalone(model: Model, left_out: Container[str] = ()) -> onnx.ModelProto:
+    """The model with its weights inside, ready for `onnx.save`. Those named in `left_out` stay where they are."""
     whole = onnx.ModelProto()
     whole.CopyFrom(proto_of(model))
     for tensor in stored_tensors(whole.graph):
-        if tensor.data_location == onnx.TensorProto.EXTERNAL and math.prod(tensor.dims) <= most_values:
+        if tensor.data_location == onnx.TensorProto.EXTERNAL and tensor.name not in left_out:
             tensor.CopyFrom(inlined(tensor, model.path))
     return whole
 

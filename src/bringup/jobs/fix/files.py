@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -36,9 +37,14 @@ def at_opset(model: Model, opset: int) -> Model:
     """Nodes can move from one model to another only if both mean the same by them. The weights stay on disk."""
     if opset_of(model) in (0, opset):
         return model
+    stored = proto_of(model).graph.initializer
+    weights = {tensor.name: tensor for tensor in stored if math.prod(tensor.dims) > _MOST_READ_VALUES}
     try:
-        converted = version_converter.convert_version(standalone(model, _MOST_READ_VALUES), opset)
+        converted = version_converter.convert_version(standalone(model, left_out=weights), opset)
     except (RuntimeError, ValueError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
         return model  # most operators mean the same in both, and each trial is checked
+    for tensor in converted.graph.initializer:
+        if tensor.name in weights:  # the converter of onnx 1.18 forgets where they lie
+            tensor.CopyFrom(weights[tensor.name])
     graph = read_graph(converted, model.path)
     return replace(model, graph=graph, content=converted.SerializeToString(), native=converted)

@@ -24,7 +24,7 @@ _HELD_BYTES = 20 * MEGABYTE  # that the allocator cannot give back
 _HELD_BYTES_PER_NODE = 20_000  # in the search's own graphs and results
 _WORKER_BYTES = 60 * MEGABYTE
 _COPIES_LOADED = 2  # of a trial's weights, in a runtime
-_COPIES_WRITTEN = 6  # of them, while the trial is built and saved
+_COPIES_WRITTEN = 5  # of them, while the trial is built and saved
 _COPIES_OF_RUN = 2  # of one sample's tensors, while the layers' own errors are measured
 
 
@@ -64,7 +64,7 @@ def plan_memory(request: FixRequest, reference: Model, candidate: Model, samples
     steps = {
         "comparing the models": models * weights + max(estimate.experiment, _COPIES_OF_RUN * estimate.run),
         "writing a repaired model": _COPIES_WRITTEN * trial,
-        "timing the models": 2 * (_WORKER_BYTES + _COPIES_LOADED * trial) + estimate.experiment,
+        "timing the models": 2 * (_WORKER_BYTES + _COPIES_LOADED * trial + estimate.run),
     }
     program = estimate.program + 2 * held  # the second is for the nodes that a repair adds
     largest = max(steps, key=steps.__getitem__)
