@@ -22,15 +22,14 @@ ROUNDS = 5
 MOST_TIMES_CAT = 2
 MOST_PRIVATE_BYTES = 300e6
 MOST_GROWTH = 10
-FEW_LAYERS = 4
-LIBRARIES = "import click, jinja2, ml_dtypes, msgspec, numpy, rich.console, rich.table"
+ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}  # its idle threads spin
 
 
 def made(folder, layers):
     case = folder / f"layers-{layers}"
     if not (case / "expected.json").exists():
         command = [sys.executable, GENERATOR, case, "--layers", str(layers), "--no-inputs"]
-        subprocess.run(command, check=True, env={**os.environ, "OPENBLAS_NUM_THREADS": "1"})  # idle threads spin
+        subprocess.run(command, check=True, env={**os.environ, **ONE_THREAD})
     return case
 
 
@@ -60,23 +59,16 @@ def measure(case, scratch):
     return reading, comparing, memory
 
 
-def show_profile(tiny, scratch, whole, reading):
-    """Where the time goes, from the differences between whole processes."""
+def show_profile(case, scratch, reading):
+    """Where the time goes."""
+    script, env = Path(__file__).with_name("stages.py"), {**os.environ, **ONE_THREAD}
     laps = [
-        (
-            seconds([sys.executable, "-c", LIBRARIES]),
-            seconds(compare_command(tiny, scratch / f"tiny-{lap}"), statuses=(1,)),
-        )
+        json.loads(subprocess.check_output([sys.executable, script, case, scratch / f"stages-{lap}"], env=env))
         for lap in range(ROUNDS)
     ]
-    libraries, fixed = map(median, zip(*laps, strict=True))
-    parts = {
-        "starting Python and importing the libraries": libraries,
-        f"importing bringup, and a dump of {FEW_LAYERS} layers with its report": fixed - libraries,
-        "the other layers: reading, measuring, judging and reporting them": whole - fixed,
-    }
-    for part, taken in parts.items():
-        print(f"{taken:6.3f} s  {taken / reading:4.1f} times cat   {part}")
+    for stage in laps[0]:
+        taken = median(lap[stage] for lap in laps)
+        print(f"{taken:6.3f} s  {taken / reading:4.1f} times cat   {stage}")
 
 
 def main():
@@ -85,7 +77,7 @@ def main():
         folder = Path(sys.argv[1] if len(sys.argv) > 1 else scratch)
         small, large = made(folder, LAYERS // 10), made(folder, LAYERS)
         (_, tenth, _), (reading, whole, memory) = (measure(case, Path(scratch)) for case in (small, large))
-        show_profile(made(folder, FEW_LAYERS), Path(scratch), whole, reading)
+        show_profile(large, Path(scratch), reading)
     print(f"Ten times the layers take {whole / tenth:.1f} times as long.")
     goals = {
         f"{whole / reading:.1f} times cat, goal {MOST_TIMES_CAT}": whole <= MOST_TIMES_CAT * reading,

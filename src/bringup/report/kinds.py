@@ -9,10 +9,11 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from bringup.core.results.base import Result
+from bringup.core.results.base import Result, result_type
+from bringup.core.results.encoding import decode_json
 from bringup.report.text import Rows, csv_text
 from bringup.results.files import write_whole
-from bringup.results.store import REPORT_FILE, RESULT_FILE, claim_folder, decode, encode
+from bringup.results.store import REPORT_FILE, RESULT_FILE, claim_folder, encode
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -57,7 +58,7 @@ def write_folder(result: Result, folder: Path) -> Result:
     """Store a result, then its reports. Returns it as it was stored, which is all that a report may rely on."""
     content = encode(result)
     write_whole(folder / RESULT_FILE, content)
-    stored = decode(content, folder / RESULT_FILE)
+    stored = decode_json(content, result_type(result.kind))
     for name, file in drawer(stored).files(stored).items():
         write_whole(folder / name, file if isinstance(file, str | bytes) else csv_text(file))
     write_whole(folder / REPORT_FILE, drawer(stored).page(stored))

@@ -26,7 +26,7 @@ def recognises(folder: Path) -> bool:
 def sample_folders(folder: Path) -> list[Path]:
     """In the order of the input list. One such folder may be given by itself."""
     try:
-        numbered = {int(found[1]): path for path in folder.iterdir() if (found := _RESULT.fullmatch(path.name))}
+        numbered = {int(found[1]): folder / found[0] for found in map(_RESULT.fullmatch, os.listdir(folder)) if found}
     except OSError as error:
         raise unreadable(folder, error) from None
     return [numbered[index] for index in sorted(numbered)] or [folder] * bool(_RESULT.fullmatch(folder.resolve().name))
