@@ -71,3 +71,12 @@ def test_too_little_is_refused_with_a_limit_that_will_do(cli, tmp_path):
         (least[command],) = map(int, re.findall(r"give at least --max-memory (\d+)MB", refused.stderr))
     assert least["fix"] > least["compare"]
     assert cli("compare", model, model, "--max-memory", f"{least['compare']}MB").code == 0
+
+
+def test_a_limit_that_was_passed_is_noted_with_the_peak(tmp_path):
+    model = write(tmp_path / "a.onnx", "(float[1,8] x) => (float[1,8] y) { y = Relu(x) }")
+    task = tmp_path / "task.py"  # no plan can know what a user's own function takes
+    task.write_text("import time\nheld = b'x' * 300_000_000\ntime.sleep(0.2)\ndef score(a, b): return {'score': 1}")
+    result = bringup.compare(model, model, task=f"{task}:score", max_memory="300MB")
+    found = re.match(r"This run took (\d+) MB of private memory, although --max-memory is 300 MB", result.notes[0])
+    assert 300 < int(found[1]) < 800

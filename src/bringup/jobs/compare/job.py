@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -19,11 +20,12 @@ from bringup.accuracy.limits import checked_limits, parse_limits
 from bringup.accuracy.tasks.registry import TaskSpec, portable
 from bringup.core.errors import BringupError, Interrupted, RunError
 from bringup.core.memory import memory_limit
+from bringup.core.memory_watch import noting_excess
 from bringup.core.progress import Progress, silent
 from bringup.core.results.base import InputIdentity
 from bringup.core.results.compare import CompareResult, Side
 from bringup.core.scratch import scratch_folder
-from bringup.formats.models import candidate_path, framework_format, path_of
+from bringup.formats.models import candidate_path, path_of
 from bringup.jobs.compare.extract.destination import check_destination, delivered
 from bringup.jobs.compare.modules import with_modules
 from bringup.jobs.compare.request import CompareRequest, SideRequest
@@ -120,25 +122,38 @@ def compare(
         max_memory=memory_limit(max_memory),
         scheduler=scheduler,
     )
+    run = partial(_compare, extract=extract, hash_all=hash_all, progress=progress)
+    return noting_excess(request.max_memory, partial(_with_reference, reference, request, run, trust, progress))
+
+
+def _with_reference(
+    reference: object,
+    request: CompareRequest,
+    run: Callable[[CompareRequest], CompareResult],
+    trust: bool,
+    progress: Progress,
+) -> CompareResult:
+    """A framework's model is exported first."""
+    from bringup.formats.models import framework_format
+
     format = framework_format(reference)
     if format is None:
-        return _compare(request, extract, hash_all, progress)
+        return run(request)
     from bringup.runtimes.frameworks import open_reference
 
     with open_reference(
         reference,
         format,
-        inputs,
+        request.inputs,
         request.input_options,
         converted=request.candidate.path,
-        decodes=generate is not None,
+        decodes=request.generate is not None,
         trust=trust,
-        timeout_s=timeout_s,
+        timeout_s=request.run_options.timeout_s,
         progress=progress,
     ) as opened:
         side = dataclasses.replace(request.reference, path=opened.path)
-        request = dataclasses.replace(request, reference=side, inputs=opened.inputs)
-        return opened.restated(_compare(request, extract, hash_all, progress))
+        return opened.restated(run(dataclasses.replace(request, reference=side, inputs=opened.inputs)))
 
 
 def _compare(request: CompareRequest, extract: PathLike | None, hash_all: bool, progress: Progress) -> CompareResult:

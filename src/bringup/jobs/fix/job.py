@@ -7,6 +7,7 @@ import os
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -16,6 +17,7 @@ from bringup.accuracy.limits import checked_limits, parse_limits
 from bringup.accuracy.tasks.registry import TaskSpec, portable
 from bringup.core.errors import InputError, Interrupted, RunError
 from bringup.core.memory import memory_limit
+from bringup.core.memory_watch import noting_excess
 from bringup.core.progress import Progress, silent
 from bringup.core.results.fix import FixResult
 from bringup.core.scratch import scratch_folder
@@ -138,7 +140,8 @@ def _refuse_to_replace(destination: Path) -> None:
 def _run(request: FixRequest, progress: Progress) -> FixResult:
     timeout_s = 2 * request.run_options.timeout_s  # so that its steps time out first
     try:
-        return isolated(_repair, request, timeout_s=timeout_s, progress=progress)
+        repair = partial(isolated, _repair, request, timeout_s=timeout_s, progress=progress)
+        return noting_excess(request.max_memory, repair)
     except RunError as error:
         failure = error.failure
         misses = [failure.sentence]
