@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from bringup.report.kinds import drawer
+from bringup.report.speedup.short_names import with_short_names
 from bringup.report.triage.timeline import clock_notes
 from tests.support import states
 from tests.support.charts import marks, tick_labels, tip
@@ -131,6 +132,11 @@ def test_each_tasks_worst_samples(browse):
     assert page.locator("#tasks mark").all_inner_texts() == ["class 3", "class 5", "cat", "hat", " dog", " log"]
     assert page.locator("#tasks dt").all_inner_texts()[:5] == ["agreement", "miou", "f1", "error_rate", "kl"]
     assert page.eval_on_selector_all(".mask", "masks => masks.map((mask) => mask.naturalWidth)") == [2, 2]
+    assert page.locator("#tasks .chart-legend").last.locator("span").all_inner_texts() == [
+        "class 0",
+        "class 1",
+        "class 2",
+    ]
     picture, box = (page.locator(selector).first.bounding_box() for selector in (".picture:has(.box)", ".box"))
     assert (box["x"] - picture["x"], box["width"]) == pytest.approx((picture["width"] / 4, picture["width"] / 2), abs=1)
     assert fits_a_phone(page)
@@ -157,10 +163,25 @@ def test_a_decided_speedup(browse):
     assert fits_a_phone(page)
 
 
+def test_models_are_named_without_the_folder_that_they_share():
+    result = states.stored("speedup")
+    paths = ["/data/nets/float/a.onnx", "/data/nets/fast/a.onnx"]
+    result = replace(
+        result,
+        experiment=replace(result.experiment, models=paths),
+        variants=[replace(variant, name=path) for variant, path in zip(result.variants, paths, strict=False)],
+        comparisons=[replace(result.comparisons[0], baseline=paths[0], variant=paths[1], verdict="faster")],
+        best=paths[1:],
+    )
+    shown = with_short_names(result)
+    assert [variant.name for variant in shown.variants] == ["float/a.onnx", "fast/a.onnx"]
+    assert shown.best == [shown.comparisons[0].variant] == ["fast/a.onnx"]
+
+
 def test_a_fallback_has_no_time_and_a_models_row_has_a_link(browse):
     page = browse(states.npu_rows())
     assert (marks(page, "#times [data-name=CPU]"), marks(page, "#times [data-name=NPU]")) == (3, 2)
-    assert "no node ran on the NPU" in page.inner_text(".banner")
+    assert "no node ran on the NPU" in page.inner_text(".banner") and "None" not in page.inner_text(".banner")
     assert fits_a_phone(page)
     page.press("#matrix .bad a", "Enter")
     follow_link(page, "model=text")

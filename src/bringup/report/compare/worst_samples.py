@@ -5,6 +5,7 @@ from __future__ import annotations
 import colorsys
 import io
 from base64 import b64encode
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ import msgspec
 from bringup.core.results.compare import TaskSample
 
 _MAX_WORDS = 2000  # aligning them takes quadratic time
+_MAX_SWATCHES = 30
 
 _BoxRow: TypeAlias = tuple[float, float, float, float, int, float]
 _FORMS = {"classes": list[int], "text": str, "tokens": list[str], "boxes": list[_BoxRow], "mask": list[list[int]]}
@@ -24,7 +26,7 @@ _KEYS = {
     "text": "Red marks the words that differ.",
     "tokens": "Both models read the same tokens. Red is the first prediction in which they differ.",
     "boxes": "Each box has its class and score, and a class keeps its colour. Coordinates are read as x before y.",
-    "mask": "Each class has its own colour.",
+    "mask": "Each class has its own colour, listed under the picture.",
 }
 _BOXES_ON_ANOTHER_SCALE = (
     "The boxes do not fit the input's width and height, so their place in the picture is not known. Both models' "
@@ -57,6 +59,7 @@ class Panel:
     spans: Sequence[Span] | None = None
     boxes: Sequence[Box] = ()
     mask: str = ""  # a data URL, as pictures are
+    swatches: Sequence[tuple[int, str]] = ()  # the mask's largest classes, each with its colour
     background: str = ""
 
 
@@ -118,7 +121,7 @@ def _shown(sample: TaskSample, answers: dict[str, Any], frame: Frame) -> Shown:
 
     def panel(title: str, answer: Any) -> Panel:
         if sample.kind == "mask":
-            return Panel(mask=_mask(answer), background=picture)
+            return Panel(mask=_mask(answer), swatches=_swatches(answer), background=picture)
         if sample.kind == "boxes":
             return _boxes(answer, Frame() if title == "Truth" else frame, picture)
         return _WORDED[sample.kind](answer, others.get(title, answer))
@@ -176,6 +179,11 @@ def _mask(rows: list[list[int]]) -> str:
     content = io.BytesIO()
     Image.frombytes("RGBA", (len(rows[0]), len(rows)), b"".join(map(colours.__getitem__, labels))).save(content, "PNG")
     return _data_url("png", content.getvalue())
+
+
+def _swatches(rows: list[list[int]]) -> list[tuple[int, str]]:
+    largest = Counter(label for row in rows for label in row if label >= 0).most_common(_MAX_SWATCHES)
+    return [(label, f"#{_colour(label).hex()}") for label, _ in sorted(largest)]
 
 
 def _colour(label: int) -> bytes:

@@ -37,7 +37,9 @@ def show_details(result: DoctorResult, console: Console) -> None:
 
 
 def page(result: DoctorResult) -> str:
-    return render_page("doctor/page.html", result, facts=_facts(result), groups=_groups(result))
+    return render_page(
+        "doctor/page.html", result, headline=headline(result), facts=_facts(result), groups=_groups(result)
+    )
 
 
 def files(result: DoctorResult) -> dict[str, Rows]:

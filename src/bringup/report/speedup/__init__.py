@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bringup.core.results.speedup import SpeedupResult, Trial
+from bringup.report.speedup.short_names import with_short_names
 from bringup.report.speedup.terminal import show, show_details
 from bringup.report.speedup.text import rounds_needed
 from bringup.report.text import Rows
@@ -16,7 +17,8 @@ def page(result: SpeedupResult) -> str:
     from bringup.report.html import render_page
     from bringup.report.speedup import text
 
-    return render_page("speedup/page.html", result, text=text, charts=_charts(result))
+    shown = with_short_names(result)
+    return render_page("speedup/page.html", shown, text=text, charts=_charts(shown))
 
 
 def _charts(result: SpeedupResult) -> dict[str, object]:

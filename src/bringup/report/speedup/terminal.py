@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from bringup.core.results.speedup import SpeedupResult
 from bringup.report.speedup import text
+from bringup.report.speedup.short_names import with_short_names
 from bringup.report.terminal import say, say_verdict, styled, table, whole
 from bringup.report.text import byte_size, duration
 
@@ -16,6 +17,7 @@ LOG_LINES = 8
 
 
 def show(result: SpeedupResult, console: Console) -> None:
+    result = with_short_names(result)
     headline, tone = text.headline(result)
     say_verdict(console, styled(headline, "bold" if tone == "quiet" else tone))
     for sentence in text.conclusions(result):
@@ -27,6 +29,7 @@ def show(result: SpeedupResult, console: Console) -> None:
 
 
 def show_details(result: SpeedupResult, console: Console) -> None:
+    result = with_short_names(result)
     if len(result.trials) > 1:
         _show_trials(result, console)
     if any(variant.size_bytes for variant in result.variants):
