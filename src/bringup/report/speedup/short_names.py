@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from os.path import commonprefix
+from itertools import takewhile
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -14,8 +14,7 @@ _Pair = TypeVar("_Pair", Comparison, Flip)
 
 def with_short_names(result: SpeedupResult) -> SpeedupResult:
     """For display only: the variants' names lose the folder that all the models are in."""
-    shared = commonprefix(result.experiment.models)
-    folder = shared[: shared.rfind("/") + 1]
+    folder = _shared_folder(result.experiment.models)
 
     def short(name: str) -> str:
         return name.removeprefix(folder)
@@ -33,3 +32,9 @@ def with_short_names(result: SpeedupResult) -> SpeedupResult:
         best=list(map(short, result.best)),
         compromise=result.compromise and short(result.compromise),
     )
+
+
+def _shared_folder(paths: list[str]) -> str:
+    """As it was typed, with its last slash, so that it is the start of each name."""
+    levels = zip(*(path.split("/")[:-1] for path in paths), strict=False)
+    return "".join(f"{level[0]}/" for level in takewhile(lambda level: len(set(level)) == 1, levels))
