@@ -1,10 +1,11 @@
 """Repair real conversions, and measure each repair with ONNX Runtime alone, on samples that `fix` never saw.
 
-Run it as `python -m benchmarks.fix.run [NAME]...`, with any of resnet (the default), mobilenet, language_model and
-scaling. The language model's pair comes from `python -m benchmarks.conversions.run --list smollm2/int4`.
+Run it as `python -m benchmarks.fix.run [NAME]...`, with any of resnet (the default), mobilenet, language_model,
+scaling and memory. The language model's pair comes from `python -m benchmarks.conversions.run --list smollm2/int4`.
 """
 
 import json
+import re
 import resource
 import subprocess
 import sys
@@ -16,7 +17,7 @@ import numpy as np
 
 from benchmarks.conversions.cases import CASES
 from benchmarks.fix.mobilenet import MobileNetV3
-from benchmarks.support import check, check_scaling, run_command
+from benchmarks.support import check, check_scaling, peak_bytes, run_command
 from benchmarks.zoo import fetch
 from examples.language_model.run import REPOSITORY, paragraphs
 from examples.resnet50.run import crop_photos, export, fold, load_photos, quantise
@@ -138,8 +139,23 @@ def scaling(folder):
     return [check_scaling("128 to 1,280 samples", *costs)]
 
 
+def memory(folder):
+    """The limit that a refusal names is kept, by a search that goes through every step."""
+    checks = []
+    for model, inputs in (("resnet18", "photos8.npy"), ("minilm", "sentences8.npz")):
+        models = fetch(f"{model}.onnx"), fetch(f"{model}_qdq.onnx")
+        options = "--inputs", fetch(inputs), "--min-sqnr", "60", "--budget", "0.1", "-o", folder / model
+        command = [sys.executable, "-m", "bringup", "fix", *models, *options, "--max-memory"]
+        refusal = subprocess.run([*command, "1MB"], capture_output=True, text=True).stderr
+        (least,) = map(int, re.findall(r"--max-memory (\d+)MB", refusal))
+        peak = peak_bytes([*command, f"{least}MB"], private=True, every_s=0.02) / 1e6
+        repaired = (folder / model / f"{model}_qdq_fixed.onnx").exists()
+        checks.append(check(repaired and peak <= least, f"{model}: {peak:.0f} MB under the least limit, {least} MB"))
+    return checks
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (resnet, mobilenet, language_model, scaling)}
+    parts = {part.__name__: part for part in (resnet, mobilenet, language_model, scaling, memory)}
     with tempfile.TemporaryDirectory() as scratch:
         outcomes = [met for name in sys.argv[1:] or ["resnet"] for met in parts[name](Path(scratch, name))]
     sys.exit(not all(outcomes))

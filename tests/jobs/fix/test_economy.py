@@ -1,0 +1,76 @@
+"""What a repair leaves undone, and `--max-memory`. benchmarks/fix measures the time and the memory themselves."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import bringup
+from bringup.core.memory import TooLittleMemory
+from bringup.jobs.fix import cut_model
+from tests.jobs.compare.test_losses import chain, magnifying_weights
+from tests.jobs.fix import test_blocks as blocks
+from tests.support.results import least_memory
+from tests.support.tiny import normal, write
+
+pytestmark = pytest.mark.usefixtures("quickly")
+
+
+@pytest.fixture
+def lossy(tmp_path):
+    """No layer is broken, and the first one's rounding ruins the output."""
+    x = normal(4, 8, 16)
+    weights, steps = magnifying_weights(6, x)
+    reference = write(tmp_path / "reference.onnx", chain(6, False), **weights)
+    candidate = write(tmp_path / "candidate.onnx", chain(6, True), **weights, **steps, zero=np.int8(0))
+    return reference, candidate, x
+
+
+def repair_both_ways(monkeypatch, *arguments, **options):
+    """Under the least limit, every cached tensor is on disk. Small models need no windows unless they are made to."""
+    roomy, least = bringup.fix(*arguments, **options), least_memory(bringup.fix, *arguments, **options)
+    monkeypatch.setattr(cut_model, "_LEAST_WINDOW_VALUES", 1)
+    tight = bringup.fix(*arguments, **options, max_memory=least)
+    assert (tight.changes, tight.after) == (roomy.changes, roomy.after)
+    assert Path(tight.model).read_bytes() == Path(roomy.model).read_bytes()
+    return tight
+
+
+def test_sound_layers_are_weighed_only_by_the_search(lossy):
+    result = bringup.fix(*lossy)
+    assert (result.diagnosis.verdict, result.diagnosis.suspects) == ("fail", [])
+    assert any("add up" in reason for reason in result.diagnosis.reasons)
+    assert result.goal_met and "h0" in result.changes[-1].nodes
+
+
+def test_the_reference_is_profiled_once(lossy):
+    result = bringup.fix(*lossy)
+    before, after = result.diagnosis.layers[-1], result.verification.layers[-1]
+    assert None not in (before.reference_time_us, before.candidate_time_us, after.candidate_time_us)
+    assert after.reference_time_us is None
+
+
+def test_the_least_limit_gives_the_same_layers_in_float(lossy, monkeypatch):
+    assert repair_both_ways(monkeypatch, *lossy).changes[-1].kind == "precision"
+
+
+def test_the_least_limit_gives_the_same_blocks(tmp_path, monkeypatch):
+    models = blocks.converted(tmp_path)
+    goal = {"kl": blocks.divergence(*models) / 10}
+    result = repair_both_ways(monkeypatch, *models, blocks.texts(1), task="generation", limit=goal)
+    assert [change.kind for change in result.changes] == ["weights", "precision"]
+
+
+def test_too_little_is_refused_before_any_work(lossy):
+    least, steps = least_memory(bringup.fix, *lossy), []
+    with pytest.raises(TooLittleMemory) as refusal:
+        bringup.fix(*lossy, max_memory=least - 1, progress=steps.append)
+    assert refusal.value.least_bytes == least
+    assert [step.activity for step in steps] == ["reading both models"]
+
+
+def test_the_least_follows_the_largest_sample_though_it_only_verifies(tmp_path):
+    text = "(float[1,N] x) => (float y) { n = Shape(x) wide = Tile(x, n) y = ReduceSum <keepdims = 0> (wide) }"
+    model, small, large = write(tmp_path / "a.onnx", text), {"x": normal(1, 10)}, {"x": normal(1, 2000)}
+    leasts = [least_memory(bringup.fix, model, model, [small, second]) for second in (small, large)]
+    assert leasts[1] - leasts[0] > 4 * 2000**2
