@@ -6,7 +6,7 @@ from bringup.accuracy.thresholds import USUAL_TOP1
 from bringup.core.results.compare import CompareResult, TaskResult
 from bringup.report.text import counted
 
-FIGURE_HEADERS = ("task", "figure", "value>", "95% interval", "limit", "samples>")
+FIGURE_HEADERS = ("task", "metric", "value>", "95% interval", "limit", "samples>")
 FEW_SAMPLES = 4  # from so few, an interval is too wide or too unsure to show
 
 _KINDS_OF_MODEL = {
