@@ -191,7 +191,7 @@ function factsOf(layer) {
     "Paired by":
       (PAIRED_BY[layer.paired_by] ?? layer.paired_by) +
       (layer.pair_confidence < 1 ? ` (confidence ${layer.pair_confidence.toFixed(2)})` : ""),
-    Excused: layer.excused_by && `It looked faulty, and the rule "${layer.excused_by}" cleared it`,
+    "Not blamed": layer.excused_by && `It looked faulty, and the rule "${layer.excused_by}" cleared it`,
     Time:
       layer.candidate_time_us !== null &&
       showTime(layer.candidate_time_us) +

@@ -9,15 +9,6 @@ from bringup.report.text import counted
 FIGURE_HEADERS = ("task", "metric", "value>", "95% interval", "limit", "samples>")
 FEW_SAMPLES = 4  # from so few, an interval is too wide or too unsure to show
 
-_KINDS_OF_MODEL = {
-    "classification": "a classifier",
-    "segmentation": "a segmenter",
-    "detection": "a detector",
-    "embedding": "embeddings",
-    "ctc": "speech or OCR",
-    "generation": "a language model",
-}
-
 
 def finding(result: CompareResult) -> str:
     """In the words of the task that matters most, to follow the candidate's name: "finds 0 of 54 boxes".
@@ -42,8 +33,10 @@ def guesses(result: CompareResult) -> str:
     if guessed:
         return f"{'; '.join(dict.fromkeys(guessed))}. To judge by SQNR alone, add --task tensor."
     if any(task.guessed for task in result.tasks):
-        flags = ", ".join(f"--task {name} for {kind}" for name, kind in _KINDS_OF_MODEL.items())
-        return f"not clear from the graph, so the outputs are judged by SQNR. Or add {flags}."
+        return (
+            "not clear from the graph, so the outputs are judged by SQNR. "
+            "If they are embeddings, add --task embedding; --help lists the other tasks."
+        )
     return ""
 
 
