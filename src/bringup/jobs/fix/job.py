@@ -143,7 +143,9 @@ def _run(request: FixRequest, progress: Progress) -> FixResult:
         repair = partial(isolated, _repair, request, timeout_s=timeout_s, progress=progress)
         return noting_excess(request.max_memory, repair)
     except RunError as error:
-        failure = error.failure
+        from bringup.jobs.triage import explain_failure
+
+        failure = explain_failure(error.failure)
         misses = [failure.sentence]
         return FixResult(
             reference=str(request.reference), candidate=str(request.candidate), failure=failure, misses=misses
