@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from bringup.core.errors import InputError
 from bringup.targets import Target, open_target
@@ -72,10 +72,6 @@ class RunOptions:
         return Setup(
             target, device, self.threads, self.timeout_s, simulate=simulate, shapes=shapes or {}, options=self.options
         )
-
-    def keywords(self) -> dict[str, Any]:
-        """To pass these settings on to another job's public function. Only those that time take cores and variables."""
-        return {name: value for name, value in vars(self).items() if value or name not in ("env", "cpus")}
 
 
 @contextmanager

@@ -7,9 +7,11 @@ import pytest
 
 import bringup
 from bringup.core.memory import TooLittleMemory
+from bringup.jobs.compare import pipeline
 from bringup.jobs.fix import cut_model
 from tests.jobs.compare.test_losses import chain, magnifying_weights
 from tests.jobs.fix import test_blocks as blocks
+from tests.support import decoders
 from tests.support.results import least_memory
 from tests.support.tiny import normal, write
 
@@ -28,6 +30,7 @@ def lossy(tmp_path):
 
 def repair_both_ways(monkeypatch, *arguments, **options):
     """Under the least limit, every cached tensor is on disk. Small models need no windows unless they are made to."""
+    monkeypatch.setattr(pipeline, "wants_layer_times", lambda *_: False)  # which would take most of the time
     roomy, least = bringup.fix(*arguments, **options), least_memory(bringup.fix, *arguments, **options)
     monkeypatch.setattr(cut_model, "_LEAST_WINDOW_VALUES", 1)
     tight = bringup.fix(*arguments, **options, max_memory=least)
@@ -36,15 +39,11 @@ def repair_both_ways(monkeypatch, *arguments, **options):
     return tight
 
 
-def test_sound_layers_are_weighed_only_by_the_search(lossy):
+def test_only_the_search_weighs_sound_layers_and_the_reference_is_profiled_once(lossy):
     result = bringup.fix(*lossy)
     assert (result.diagnosis.verdict, result.diagnosis.suspects) == ("fail", [])
     assert any("add up" in reason for reason in result.diagnosis.reasons)
     assert result.goal_met and "h0" in result.changes[-1].nodes
-
-
-def test_the_reference_is_profiled_once(lossy):
-    result = bringup.fix(*lossy)
     before, after = result.diagnosis.layers[-1], result.verification.layers[-1]
     assert None not in (before.reference_time_us, before.candidate_time_us, after.candidate_time_us)
     assert after.reference_time_us is None
@@ -59,6 +58,13 @@ def test_the_least_limit_gives_the_same_blocks(tmp_path, monkeypatch):
     goal = {"kl": blocks.divergence(*models) / 10}
     result = repair_both_ways(monkeypatch, *models, blocks.texts(1), task="generation", limit=goal)
     assert [change.kind for change in result.changes] == ["weights", "precision"]
+
+
+def test_the_least_limit_gives_the_same_repair_of_a_decoder(tmp_path, monkeypatch):
+    models = [decoders.save_decoder(tmp_path / f"gain{gain}.onnx", cache_gain=gain) for gain in (1, -4)]
+    (tmp_path / "prompts.txt").write_text("w1 w2 w3\nw9 w4\n")
+    tokenizer = decoders.save_tokenizer(tmp_path / "tokenizer.json")
+    assert repair_both_ways(monkeypatch, *models, tmp_path / "prompts.txt", tokenizer=tokenizer, generate=3).changes
 
 
 def test_too_little_is_refused_before_any_work(lossy):

@@ -66,8 +66,8 @@ class Builder:
             self.evaluator.progress(Step("quantising weights"))
             importance = self._importance.get(site.source or "")
             blocks = quantised(site, self.reference.graph, bits, importance)
-            codes, scale, zero_point = map(self.evaluator.memory.keeper.keep, blocks[:3])
-            self._blocks[layer, bits] = Blocks(codes, scale, zero_point, bits)
+            keep = self.evaluator.memory.keeper.keep
+            self._blocks[layer, bits] = Blocks(keep(blocks.codes), keep(blocks.scale), keep(blocks.zero_point), bits)
         return site, self._blocks[layer, bits]
 
     def build(self, recipe: Recipe) -> Model:

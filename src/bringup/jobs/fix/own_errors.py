@@ -63,7 +63,7 @@ class OwnErrors:
         for layer, name in self.tensors.items():
             layers[name].append(layer)
         for name, ideal in self._cut_at(self._model, stored, exact=True).run(stored, stored):
-            for layer in () if is_text(ideal.dtype) else layers[name]:
+            for layer in layers[name]:
                 yield from _own_error(layer, self._real(name, ideal), self._real(name, stored[name]))
 
     def _run(self, example: Inference, activity: str) -> Feeds:
