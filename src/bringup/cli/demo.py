@@ -5,12 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
 from bringup.cli.delivery import Run, deliver
 from bringup.cli.options import result_options
 from bringup.core.results.base import Result
 from bringup.report.kinds import write_folder
-from bringup.report.terminal import open_console, say, styled, whole
+from bringup.report.terminal import open_console, say
 from bringup.results.store import REPORT_FILE, claim_folder
 
 STORY = (
@@ -28,20 +29,16 @@ def command(output: Path | None, as_json: bool) -> int:
     """
     from bringup.jobs.demo import demo
 
-    reports = []
-
     def job(run: Run) -> Result:
         result = demo(run.folder, progress=run.progress)
         if result.diagnosis:
             with claim_folder("compare", run.folder / "compare") as folder:
                 write_folder(result.diagnosis, folder)
-                reports.append(folder / REPORT_FILE)
+            note = f"The comparison has a report of its own: {folder / REPORT_FILE}"
+            return replace(result, notes=[*result.notes, note])
         return result
 
     console = open_console(stderr=as_json)
     say(console, STORY)
     console.print()
-    status = deliver("fix", job, output=output, as_json=as_json, name="demo")
-    for report in reports:
-        say(console, styled("The comparison alone: ", "quiet"), whole(report))
-    return status
+    return deliver("fix", job, output=output, as_json=as_json, name="demo")

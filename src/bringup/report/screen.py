@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 
 from rich.text import Text
@@ -19,25 +20,24 @@ def show_result(result: Result, folder: Path) -> None:
     """The answer, then its details. Where those would push the answer off the screen, they go before it."""
     console = open_console()
     console.names += [*result.command, result.directory, str(folder), *(source.path for source in result.sources)]
-    with console.capture() as answer:
-        drawer(result).show(result, console)
-    with console.capture() as details:
-        drawer(result).show_details(result, console)
-    with console.capture() as notes:
-        _show_notes(result, console)
-    with console.capture() as closing:
-        _show_closing(result, folder, console)
+    answer = _printed(console, lambda: drawer(result).show(result, console))
+    details = _printed(console, lambda: drawer(result).show_details(result, console))
+    notes = _printed(console, lambda: _show_notes(result, console))
+    closing = _printed(console, lambda: _show_closing(result, folder, console))
 
-    first, rest, last = answer.get(), [details.get(), notes.get()], closing.get()
-    if _fits(_joined(first, *rest, last), console):
-        console.file.write(_joined(first, *rest, last))
-        return
-    if not _fits(_joined(first, last), console):
-        with console.capture() as verdict:
-            say(console, console.verdict)
-        last = verdict.get() + last
-    rule = "=" * console.width + "\n" if "".join(rest).strip() else ""
-    console.file.write(_joined(*rest, rule + first, last))
+    shown = _joined(answer, details, notes, closing)
+    if not _fits(shown, console):
+        if not _fits(_joined(answer, closing), console):
+            closing = _printed(console, lambda: say(console, console.verdict)) + closing
+        rule = "=" * console.width + "\n" if (details + notes).strip() else ""
+        shown = _joined(details, notes, rule + answer, closing)
+    console.file.write(shown)
+
+
+def _printed(console: Terminal, show: Callable[[], None]) -> str:
+    with console.capture() as captured:
+        show()
+    return captured.get()
 
 
 def _show_notes(result: Result, console: Terminal) -> None:
