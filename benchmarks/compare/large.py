@@ -16,6 +16,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from benchmarks.compare.decoder import write_decoders
+from benchmarks.compare.stages import print_profile
 from benchmarks.support import MOST_GROWTH_IN_MEMORY, check, peak_bytes
 
 WIDTH, LAYERS = 4096, 36  # 2.4 GB of weights
@@ -74,18 +75,19 @@ def large_tensor(folder):
 
 
 def long_graph(folder):
-    costs, random = [], np.random.default_rng(0)
+    pairs, random = [], np.random.default_rng(0)
     for count in (250, 2500):
         matrices = (np.linalg.qr(random.normal(size=(16, 16)))[0].astype(np.float32) for _ in range(count))
         weights = [numpy_helper.from_array(matrix, f"w{index}") for index, matrix in enumerate(matrices)]
-        costs.append(
-            measure(chain(folder / f"a{count}.onnx", weights, 16), chain(folder / f"b{count}.onnx", weights, 16, 9))
-        )
-    (short_s, short_bytes, _), (long_s, long_bytes, suspect) = costs
+        pairs.append((chain(folder / f"a{count}.onnx", weights, 16), chain(folder / f"b{count}.onnx", weights, 16, 9)))
+    (short_s, short_bytes, _), (long_s, long_bytes, suspect) = (measure(*pair) for pair in pairs)
     seconds = f"{short_s:.1f} to {long_s:.1f} s"
     in_time = check(suspect == ["activation9"] and long_s <= 10 * short_s, f"500 to 5,000 layers: {seconds}")
     growth = f"{short_bytes / 1e6:.0f} to {long_bytes / 1e6:.0f} MB, {long_bytes / short_bytes:.1f} times"
-    return check(long_bytes <= MOST_GROWTH_IN_MEMORY * short_bytes, f"500 to 5,000 layers: {growth}") and in_time
+    in_memory = check(long_bytes <= MOST_GROWTH_IN_MEMORY * short_bytes, f"500 to 5,000 layers: {growth}")
+    if not in_memory:
+        print_profile(*pairs)
+    return in_memory and in_time
 
 
 def billion_weights(folder):
