@@ -34,14 +34,15 @@ def measure(reference, candidate, *options):
     return time.perf_counter() - start, peak, suspects[0]["nodes"] if suspects else None
 
 
-def chain(path, weights, width, faulty=None, rows=1):
-    nodes, previous = [], "x"
+def chain(path, weights, width, faulty=None, rows=1, in_nodes=False):
+    nodes = [helper.make_node("Constant", [], [weight.name], value=weight) for weight in weights if in_nodes]
+    previous = "x"
     for index, weight in enumerate(weights):
         nodes.append(helper.make_node("MatMul", [previous, weight.name], [f"product{index}"]))
         previous = f"activation{index}"
         nodes.append(helper.make_node("Softsign" if index == faulty else "Tanh", nodes[-1].output, [previous]))
     ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, [rows, width])] for name in ("x", previous)]
-    graph = helper.make_graph(nodes, "chain", *ends, weights)
+    graph = helper.make_graph(nodes, "chain", *ends, [] if in_nodes else weights)
     onnx.save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), path)
     return path
 
@@ -99,17 +100,17 @@ def billion_weights(folder):
 
 
 def least_limit(folder):
-    """The limit that a refusal names is kept, where the tensors are large and where the weights are."""
+    """The limit that a refusal names is kept: for large tensors, large weights, and weights in Constant nodes."""
     random, met = np.random.default_rng(0), []
-    for rows, width in ((1 << 17, 32), (1, 4096)):
+    for rows, width, in_nodes in ((1 << 17, 32, False), (1, 4096, False), (1, 2048, True)):
         exact = (random.random((width, width), np.float32) - 0.5) * 4 / width**0.5
         sides = []
         for name, matrix in (("exact", exact), ("wrong", exact.T)):
             weights = [numpy_helper.from_array(values, f"w{index}") for index, values in enumerate((matrix, exact))]
-            sides.append(chain(folder / f"{name}{width}.onnx", weights, width, rows=rows))
+            sides.append(chain(folder / f"{name}{width}.onnx", weights, width, rows=rows, in_nodes=in_nodes))
         command = [sys.executable, "-m", "bringup", "compare", *sides, "--max-memory", "1MB"]
         (least,) = re.findall(r"--max-memory (\d+)MB", subprocess.run(command, capture_output=True, text=True).stderr)
-        _, peak, suspect = measure(*sides, "--samples", "1", "--max-memory", f"{least}MB")
+        _, peak, suspect = measure(*sides, "--samples", "2", "--max-memory", f"{least}MB")
         figures = f"{rows:,} rows of {width:,}: {peak / 1e6:.0f} MB under the least limit, {least} MB"
         met.append(check(suspect == ["product0"] and peak <= int(least) * 1e6, figures))
     return all(met)

@@ -89,6 +89,13 @@ def signatures(model: Model) -> Mapping[str, Callable[[], Model]]:
     return format.signatures(model) if format and format.signatures else {}
 
 
+def bytes_in_memory(model: Model) -> int:
+    """What an edited copy of it holds. ONNX initializers stay on disk, but the weights in Constant nodes do not."""
+    if model.format == "onnx":
+        return len(model.content) if model.content else int(model.native.ByteSize())
+    return model.size_bytes if can_build(model) else 0
+
+
 def build_model(model: Model, graph: Graph) -> Model:
     """Write `graph`, an edited copy of `model.graph`, as a model in memory. `ModelFormat` has the contract."""
     format = registry.model_format(model.format)

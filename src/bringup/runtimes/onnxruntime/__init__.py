@@ -9,7 +9,7 @@ from typing import Any
 from bringup.core.graph import Graph
 from bringup.core.model import Model
 from bringup.core.results.bench import LayerTime
-from bringup.formats.models import build_model, is_precompiled
+from bringup.formats.models import build_model, bytes_in_memory, is_precompiled
 from bringup.runtimes.base import CPU, Placement, Script, Setup
 from bringup.runtimes.onnxruntime import qnn
 from bringup.runtimes.onnxruntime.names import SourceNames
@@ -57,15 +57,16 @@ class OnnxRuntime(WorkerRuntime):
 
     def weight_bytes(self, model: Model) -> int:
         """Of a mapped model, it copies only what it may reorder or fold."""
+        handed_over = 2 * bytes_in_memory(model)  # as a message, and as its bytes
         if not _is_mapped(model):
-            return 2 * model.size_bytes
+            return 2 * model.size_bytes + handed_over
         graph = model.graph
         copied = [
             name
             for name, readers in graph.consumers.items()
             if name in graph.constants and any(node.kind not in _READ_IN_PLACE for node in readers)
         ]
-        return 2 * sum(graph.constants[name].nbytes for name in copied)
+        return 2 * sum(graph.constants[name].nbytes for name in copied) + handed_over
 
     def script(self, setup: Setup) -> Script:
         return script_for(setup)

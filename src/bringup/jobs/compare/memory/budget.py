@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from bringup.core.memory import MEGABYTE, TooLittleMemory, free_bytes
 from bringup.core.tensor import Feeds
+from bringup.formats.models import bytes_in_memory
 from bringup.graph.partition import Subgraph
 from bringup.jobs.compare.memory.sizes import declared_counts, guessed_counts, measured_counts
 from bringup.jobs.compare.plan import LayerPlan, PlannedLayer
@@ -23,8 +24,9 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 
 # Measured, and rounded up. `least_limit` in benchmarks/compare/large.py checks them.
-PROGRAM_BYTES = 250 * MEGABYTE  # Python, the runtimes and the report, in both processes
-BYTES_PER_NODE = 40_000  # in the graphs, the sessions and the result
+PROGRAM_BYTES = 160 * MEGABYTE  # Python, the runtimes and the report, in both processes
+PROFILER_BYTES = 90 * MEGABYTE  # a third process, with the profiler's records
+BYTES_PER_NODE = 28_000  # in the graphs, the sessions and the result
 BYTES_PER_VALUE = 140  # a floor holds many float64 copies of a layer's tensor
 BYTES_PER_INNER_VALUE = 12  # with the tensors inside the layer, and their errors
 BYTES_PER_WEIGHT = 14  # and a few of its weights
@@ -59,30 +61,43 @@ class _Needs:
     """In bytes."""
 
     program: int
+    decoders: int  # the weights of the sessions that are open throughout
     weights_once: int  # with only the sessions open that one step needs
     weights_loaded: int  # with all of them open
     experiment: int  # on the largest layer
+    layer_run: int  # the tensors of the largest layer, while they are measured
     whole_run: int  # the tensors of a side that cannot run in windows
     largest_run: int  # those of either side
     tensors: int  # of both sides, and the layers' own errors
     profiling: int  # a process that times the layers, once all else is closed
 
     @property
+    def run(self) -> int:
+        return max(self.layer_run, self.whole_run)
+
+    @property
     def step(self) -> int:
-        return max(self.experiment, self.whole_run)
+        return max(self.experiment, self.run)
 
     @property
     def least(self) -> int:
-        return self.program + self.weights_once + self.step
+        """A model that is loaded only while it runs is closed during an experiment."""
+        return self.program + max(self.weights_once + self.run, self.decoders + self.experiment)
 
     @property
     def most(self) -> int:
         return self.program + self.weights_loaded + self.experiment + self.tensors + 3 * MAX_WINDOW_BYTES
 
     def __str__(self) -> str:
-        step = "one run of a model that cannot be split" if self.whole_run > self.experiment else "the largest layer"
-        parts = {"bringup and the graphs": self.program, "weights": self.weights_once, step: self.step}
-        return "It takes " + ", ".join(f"{size / MEGABYTE:,.0f} MB for {what}" for what, size in parts.items()) + "."
+        run = "one run of a model that cannot be split" if self.whole_run > self.layer_run else "the largest layer"
+        running = {"weights": self.weights_once, run: self.run}
+        experimenting = {"weights": self.decoders, "experiments on the largest layer": self.experiment}
+        larger = max(running, experimenting, key=lambda parts: sum(parts.values()))
+        parts = {"bringup and the graphs": self.program, **larger}
+        listed = (
+            f"{megabytes:,} MB for {what}" for what, size in parts.items() if (megabytes := round(size / MEGABYTE))
+        )
+        return f"It takes {', '.join(listed)}."
 
 
 def plan_memory(comparison: Comparison) -> Budget:
@@ -104,13 +119,13 @@ def plan_memory(comparison: Comparison) -> Budget:
         )
 
     stay_loaded = limit >= needs.program + needs.weights_loaded + needs.step
-    spare = max(needs.step, limit - needs.program - (needs.weights_loaded if stay_loaded else needs.weights_once))
-    # While a window runs, it takes its inputs and its outputs out of the experiments' share. Then its outputs stay.
-    window = min(MAX_WINDOW_BYTES, (spare - needs.step) // 2 + needs.step // 16)
-    busy = max(needs.step + window, needs.largest_run if needs.largest_run <= spare else 0)
-    return Budget(
-        limit, counts, window, spare, max(0, spare - busy), stay_loaded, is_tight=True, can_profile=can_profile
-    )
+    for_runs = max(needs.run, limit - needs.program - (needs.weights_loaded if stay_loaded else needs.weights_once))
+    spare = max(0, limit - (needs.program + needs.weights_loaded + needs.step if stay_loaded else needs.least))
+    # While a window runs, it takes its inputs and its outputs out of the largest layer's share. Then its outputs stay.
+    window = min(MAX_WINDOW_BYTES, spare // 2 + (for_runs - spare) // 16)
+    beside_a_run = for_runs - needs.largest_run if needs.largest_run <= for_runs else for_runs
+    kept = max(0, min(spare - window, beside_a_run))
+    return Budget(limit, counts, window, for_runs, kept, stay_loaded, is_tight=True, can_profile=can_profile)
 
 
 def in_windows(sizes: Mapping[Item, int], window_bytes: int) -> list[list[Item]]:
@@ -153,31 +168,42 @@ def _needs(comparison: Comparison, counts: Mapping[int, int], by_tensor: Mapping
     sides = plan.reference, plan.candidate
     reference, candidate = (side.weight_bytes if isinstance(side, LiveSource) else 0 for side in sides)
     runs = {side: sum(tensor_bytes(plan, side, counts).values()) for side in sides if isinstance(side, LiveSource)}
-    experiments = (_experiment_bytes(plan, layer, by_tensor) for layer in plan.comparable_layers())
+    layers = [_layer_needs(plan, layer, by_tensor) for layer in plan.comparable_layers()]
+    held = sum(bytes_in_memory(side.model) for side in (*sides, plan.reference) if side.model)  # the reference also cut
     decoders = reference + candidate if comparison.steps else 0  # which are open throughout
     return _Needs(
-        program=PROGRAM_BYTES + BYTES_PER_NODE * sum(len(side.graph.nodes) for side in sides),
+        program=PROGRAM_BYTES + BYTES_PER_NODE * sum(len(side.graph.nodes) for side in sides) + held,
+        decoders=decoders,
         # The reference with errors added stays open while the next sample runs.
         weights_once=reference + max(reference, candidate) + decoders,
         # The reference is also loaded cut, and with errors added; the candidate also unobserved.
         weights_loaded=3 * reference + 2 * candidate + decoders,
-        experiment=max(experiments, default=0),
+        experiment=max((layer.weights + layer.tensors for layer in layers), default=0),
+        layer_run=max((layer.tensors for layer in layers), default=0),
         whole_run=max((size for side, size in runs.items() if not side.can_split), default=0),
         largest_run=max(runs.values(), default=0),
         tensors=sum(runs.values()) + 4 * sum(counts.values()),
-        profiling=3 * max((model.size_bytes for model in plan.models), default=0)
+        profiling=PROFILER_BYTES
+        + 3 * max((model.size_bytes for model in plan.models), default=0)
         + _BYTES_IN_FLIGHT * max(by_tensor.values(), default=0),
     )
 
 
-def _experiment_bytes(plan: LayerPlan, layer: PlannedLayer, counts: Mapping[str, int]) -> int:
+class _LayerNeeds(NamedTuple):
+    """The bytes that an experiment takes for each."""
+
+    weights: int
+    tensors: int
+
+
+def _layer_needs(plan: LayerPlan, layer: PlannedLayer, counts: Mapping[str, int]) -> _LayerNeeds:
     subgraph, constants = _subgraph(plan, layer), _sized_side(plan).graph.constants
     read = {name for node in subgraph.nodes for name in node.inputs}
     weights = [counts.get(name, 0) for name in read if name in constants]
     tensors = [counts.get(name, 0) for name in (*read, subgraph.output) if name not in constants]
     explained = min(max(weights, default=0), MAX_EXPLAINED_WEIGHTS)
     for_weights = max(BYTES_PER_WEIGHT * sum(weights), BYTES_PER_EXPLAINED_WEIGHT * explained)
-    return for_weights + BYTES_PER_VALUE * max(tensors, default=0) + BYTES_PER_INNER_VALUE * sum(tensors)
+    return _LayerNeeds(for_weights, BYTES_PER_VALUE * max(tensors, default=0) + BYTES_PER_INNER_VALUE * sum(tensors))
 
 
 def _sized_side(plan: LayerPlan) -> Source:
