@@ -284,5 +284,13 @@ def keeps_declared_types(runtime: Runtime) -> bool:
     return isinstance(runtime, StatesMemory)
 
 
+@runtime_checkable
+class StatesThreadSafety(Protocol):
+    """What some runtimes can tell besides. The others are called from one thread only."""
+
+    def is_thread_safe(self, setup: Setup) -> bool:
+        """Whether separate sessions may load and run at once, each in any thread."""
+
+
 class MissingDevice(UnavailableError):
     """The runtime starts, but the target has no such device. That is a status, `unavailable`, and no finding."""

@@ -35,6 +35,8 @@ LOG_BYTES = 1 << 20
 # Until the first step the child only imports, which leaves no garbage to collect.
 _BOOTSTRAP = """import gc, sys; gc.disable(); sys.path[:] = sys.argv[2:]
 from bringup.runtimes.isolation import _serve; _serve()"""
+# So that the room of freed tensors is used again: glibc keeps it for one thread, in pieces between cached chunks.
+_MALLOC_TUNABLES = "glibc.malloc.arena_max=1:glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"
 
 
 def isolated(
@@ -53,6 +55,7 @@ def isolated(
         folder, log = stack.enter_context(scratch_folder()), stack.enter_context(scratch_file())
         env = {
             "OPENBLAS_NUM_THREADS": "1",  # its idle threads would spin on the runtime's cores
+            "GLIBC_TUNABLES": _MALLOC_TUNABLES,
             **os.environ,
             "TMPDIR": str(folder),  # so that a crash leaves none of a runtime's own files behind
         }
@@ -127,6 +130,8 @@ class _Call:
 def _serve() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.set_inheritable(int(sys.argv[1]), False)
+    if os.environ["GLIBC_TUNABLES"] == _MALLOC_TUNABLES:
+        del os.environ["GLIBC_TUNABLES"]  # the processes that time a model run as a user's would
     channel = Connection(int(sys.argv[1]), readable=False)
     lock = threading.Lock()
 

@@ -80,3 +80,15 @@ def test_a_limit_that_was_passed_is_noted_with_the_peak(tmp_path):
     result = bringup.compare(model, model, task=f"{task}:score", max_memory="300MB")
     found = re.match(r"This run took (\d+) MB of private memory, although --max-memory is 300 MB", result.notes[0])
     assert 300 < int(found[1]) < 800
+
+
+def test_windows_that_overlap_give_the_result_of_one_thread(tmp_path):
+    sides = long_chain(tmp_path / "a.onnx"), long_chain(tmp_path / "b.onnx", faulty=50)
+    results, windows = [], []
+    for threads in (1, 2):
+        steps = []
+        options = {"threads": threads, "layer_times": False, "progress": steps.append}
+        results.append(bringup.compare(*sides, normal(2, 80_000), **options).to_dict()["layers"])
+        windows.append(sum(step.activity == "running the reference's subgraphs" for step in steps))
+    assert_same(*results)
+    assert windows[1] > windows[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -80,6 +81,11 @@ class Comparison:
     @cached_property
     def plan(self) -> LayerPlan:
         return LayerPlan(self.sides.reference, self.sides.candidate, self.pairs, self.request.precision)
+
+    @property
+    def cores(self) -> int:
+        usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return self.request.run_options.threads or usable or 1
 
     @cached_property
     def budget(self) -> Budget:

@@ -24,7 +24,14 @@ from bringup.graph.edit import prune
 from bringup.graph.ops import WEIGHTED
 from bringup.jobs.compare.request import CompareRequest, SideRequest
 from bringup.jobs.compare.shared_noise import with_shared_noise
-from bringup.runtimes.base import CPU, Arithmetic, expected_arithmetic, expected_weight_bytes, keeps_declared_types
+from bringup.runtimes.base import (
+    CPU,
+    Arithmetic,
+    StatesThreadSafety,
+    expected_arithmetic,
+    expected_weight_bytes,
+    keeps_declared_types,
+)
 from bringup.runtimes.options import RunOptions
 from bringup.targets import Target, open_target
 
@@ -146,6 +153,10 @@ class LiveSource:
         rounds = any(info.quantization or info.rounding or info.dtype in ("float16", "bfloat16") for info in infos)
         only_tensors = not any("Sequence" in node.op or "Optional" in node.op for node in self.graph.nodes)
         return self.can_cut and on_this_cpu and keeps_types and only_tensors and not rounds
+
+    @property
+    def is_thread_safe(self) -> bool:
+        return isinstance(self.runtime, StatesThreadSafety) and self.runtime.is_thread_safe(self.setup)
 
     def use(self, session: Session) -> None:
         """Have `reader` give the tensors that this session exposes."""

@@ -68,6 +68,9 @@ class OnnxRuntime(WorkerRuntime):
         ]
         return 2 * sum(graph.constants[name].nbytes for name in copied) + handed_over
 
+    def is_thread_safe(self, setup: Setup) -> bool:
+        return (setup.device or CPU).lower() == CPU
+
     def script(self, setup: Setup) -> Script:
         return script_for(setup)
 

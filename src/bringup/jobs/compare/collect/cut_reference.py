@@ -6,7 +6,6 @@ runs one *window* at a time: as many consecutive layers as the memory budget all
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
@@ -90,8 +89,8 @@ class CutReference:
     def _cut(self, fed: Fed) -> Graph:
         if self._graph is None:
             examples: Feeds = {name: tensor.data for name, tensor in fed.expected.items()}
-            self._graph = cut(self._reference.graph, list(examples), examples)
             self._uncut_names = {cut_input(name): name for name in examples}
+            self._graph = cut(self._reference.graph, list(examples), examples)
         return self._graph
 
 
@@ -101,8 +100,7 @@ class OwnOutputs(Mapping[int, Tensor]):
     def __init__(self, cut_reference: CutReference, fed: Fed, given: Mapping[int, Tensor]) -> None:
         """`given` are the layers that need no run: the model's inputs, and caches that are fed back."""
         self._cut_reference, self._fed, self._given = cut_reference, fed, given
-        self._window, self._tensors = -1, dict[int, Tensor]()
-        self._lock = threading.Lock()
+        self._latest: dict[int, Mapping[int, Tensor]] = {}  # at most one window
         self.note: str | None = None  # why a window did not run
 
     def __getitem__(self, index: int) -> Tensor:
@@ -117,12 +115,12 @@ class OwnOutputs(Mapping[int, Tensor]):
         return sum(1 for _ in self)
 
     def load(self, window: int) -> Mapping[int, Tensor]:
-        with self._lock:
-            if window != self._window:
-                self._window, self._tensors = -1, {}  # free one window's tensors before the next are made
-                self._tensors = self._try_to_run(window)
-                self._window = window
-            return self._tensors
+        """Several threads may each load a window of their own."""
+        if (tensors := self._latest.get(window)) is None:
+            self._latest = {}  # free one window's tensors before the next are made
+            tensors = {**self._try_to_run(window), **self._given}
+            self._latest = {window: tensors}
+        return tensors
 
     def _try_to_run(self, window: int) -> dict[int, Tensor]:
         try:

@@ -52,6 +52,10 @@ class SampleRun:
     own: Mapping[int, Tensor] = field(default_factory=dict)  # what it gives, by layer
 
     @property
+    def is_cut(self) -> bool:
+        return isinstance(self.own, OwnOutputs)
+
+    @property
     def note(self) -> str | None:
         """Why the cut reference did not run."""
         return self.own.note if isinstance(self.own, OwnOutputs) else None
@@ -66,6 +70,10 @@ class SampleRun:
             candidate = _with_scales(candidate, layer.reference_qparams)
         aligned = align(reference, candidate, layer.layout_options)
         return TensorPair(reference, candidate, aligned, partial(self.own.get, layer.index))
+
+    def in_window(self, window: int) -> SampleRun:
+        """With the own outputs of these layers made, and held for as long as the answer is."""
+        return replace(self, own=self.own.load(window)) if isinstance(self.own, OwnOutputs) else self
 
     def only_outputs(self, names: Iterable[str]) -> SampleRun:
         """With these tensors of the reference, so that all others can be freed."""
@@ -90,6 +98,7 @@ class Runner:
         self._cut_reference: CutReference | None = None
         self._unobserved: Part | None = None
         self.windows = comparison.budget.windows(layer.index for layer in self._plan.comparable_layers())
+        self.budget = comparison.budget
         self.done = 0  # how far the whole work has come, for `report`
         self.total: int | None = None
 
@@ -140,12 +149,6 @@ class Runner:
             if name not in self._plan.reference.graph.producers
         }
         return replace(run, fed=fed, own=OwnOutputs(self._cut_reference, fed, inputs | self._inherited_caches(run)))
-
-    def enter_window(self, run: SampleRun, window: int) -> None:
-        """Run the cut reference for these layers now, and not in the first thread that measures one."""
-        if isinstance(run.own, OwnOutputs):
-            self.report("running the reference's subgraphs")
-            run.own.load(window)
 
     @property
     def loaded_candidate(self) -> Part | None:

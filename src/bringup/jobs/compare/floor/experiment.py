@@ -72,24 +72,33 @@ class _Experiment:
 
         if layer.masked:
             expected, actual = without_mask(expected, actual)
-        self._exact, values = np.asarray(expected.real(), float), np.asarray(actual.real(), float)
+        self._exact, values = self._in_working_type(expected.real(), actual.real())
         self._counted = np.isfinite(self._exact) & np.isfinite(values)
         if layer.masked:
             self._counted &= (self._exact != 0) | (values != 0)
+        self._counts_all = bool(self._counted.all())
         steps = FixedSteps.of(layer.qparams)
-        self._clipping = steps if steps and np.allclose(steps.clip(values), values, equal_nan=True) else None
+        self._clipping = steps if steps and _is_within(steps, values) else None
+        self._in_range = self._clipping.clip(self._exact) if self._clipping else self._exact
         self._signal = self._squared(self._exact)
         self._error = self._distance(values)
 
     def floor(self) -> Floor:
-        highest = peak = np.zeros_like(self._exact)
+        highest = peak = None
         for noise in self._draws():
-            highest, peak = max(highest, noise, key=np.sum), np.maximum(peak, noise)
+            highest = noise if highest is None else max(highest, noise, key=np.sum)
+            peak = noise if peak is None else np.maximum(peak, noise)
             floor = self._judged(highest, peak)
             is_near = floor.table or floor.holds_integers or floor.error <= FLOOR_MARGIN * floor.noise
             if is_near and floor.error <= floor.allowed and not floor.ruined:
                 break
         return floor
+
+    def _in_working_type(self, expected: Array, actual: Array) -> tuple[Array, Array]:
+        """float32 takes half the time and memory. It will do for a coarse rounding, if the squares fit."""
+        is_enough = _is_coarse(self._precision) and expected.dtype == np.float32 and not self._holds_integers
+        dtype = np.float32 if is_enough and _squares_fit(expected) and _squares_fit(actual) else np.float64
+        return np.asarray(expected, dtype), np.asarray(actual, dtype)
 
     # The runs.
 
@@ -103,12 +112,13 @@ class _Experiment:
             return
         with suppress(BringupError, ValueError, KeyError), self._rounded_subgraph() as subgraph:
             self._note_ranges(subgraph)
-            with_weights = subgraph.run()
+            run = partial(subgraph.run, self._exact.dtype)
+            with_weights = run()
             self._weights_noise = float(self._distance(with_weights).sum())
             rounds_inside = self._rounds_activations_inside()
-            yield self._noise(subgraph.run(partial(self._rounded, to_nearest=True)) if rounds_inside else with_weights)
+            yield self._noise(run(partial(self._rounded, to_nearest=True)) if rounds_inside else with_weights)
             for _ in range(FLOOR_DRAWS - 1):
-                yield self._noise(subgraph.run(partial(self._rounded, to_nearest=False)))
+                yield self._noise(run(partial(self._rounded, to_nearest=False)))
             return
         # The format cannot express the rounded subgraph, or the runtime will not run it.
         self._complete = False
@@ -195,7 +205,7 @@ class _Experiment:
         for rounding in last:
             output = rounding.clip(output)
             noise = noise + noise_power(rounding, output)
-        return np.asarray(self._distance(output) + np.where(self._counted & np.isfinite(noise), noise, 0))
+        return np.asarray(self._distance(output) + self._counted_only(noise, noise))
 
     def _distance(self, values: Array) -> Array:
         """From the unrounded output, squared, apart from what the candidate's range cuts off."""
@@ -203,12 +213,16 @@ class _Experiment:
             return np.zeros_like(self._exact)
         if self._holds_integers:
             return np.asarray(values != self._exact, float)
-        if self._clipping:
-            return self._squared(self._clipping.clip(values) - self._clipping.clip(self._exact))
-        return self._squared(values - self._exact)
+        return self._squared((self._clipping.clip(values) if self._clipping else values) - self._in_range)
 
     def _squared(self, values: Array) -> Array:
-        return np.where(self._counted & np.isfinite(values), np.square(values), 0)
+        return self._counted_only(np.square(values), values)
+
+    def _counted_only(self, powers: Array, values: Array) -> Array:
+        """Zero where a value does not count, or is not finite."""
+        if self._counts_all and np.isfinite(powers.sum()):
+            return np.asarray(powers)
+        return np.where(self._counted & np.isfinite(values), powers, 0)
 
     def _judged(self, noise: Array, peak: Array) -> Floor:
         signal, error = float(self._signal.sum()), float(self._error.sum())
@@ -250,7 +264,18 @@ class _Experiment:
         return max(found, key=lambda entry: entry[:2])[2] if found else None
 
     def _by_slice(self, values: Array, axis: int) -> Array:
-        return np.asarray(values.sum(tuple(other for other in range(values.ndim) if other != axis)))
+        return np.asarray(values.sum(tuple(other for other in range(values.ndim) if other != axis)), float)
+
+
+def _squares_fit(values: Array) -> bool:
+    """In float32, with room for their sums and for errors far smaller than the values."""
+    return 1e-9 < max(float(values.max(initial=0)), -float(values.min(initial=0))) < 1e9
+
+
+def _is_within(steps: FixedSteps, values: Array) -> bool:
+    clipped = steps.clip(values)
+    beyond = clipped != values
+    return np.allclose(clipped[beyond], values[beyond], equal_nan=True)
 
 
 def _is_coarse(precision: Precision) -> bool:

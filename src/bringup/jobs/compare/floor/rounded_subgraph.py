@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from bringup.core.graph import Graph, TensorInfo
 from bringup.core.tensor import Array, Feeds, Tensor
@@ -47,12 +48,12 @@ class RoundedSubgraph:
         tensor = self._reference.tensor(name, self._feeds[name])
         return np.asarray(tensor.real(), float) if tensor.quantization or tensor.data.dtype.kind == "f" else None
 
-    def run(self, rounder: Rounder | None = None) -> Array:
+    def run(self, dtype: DTypeLike, rounder: Rounder | None = None) -> Array:
         """Without a rounder, only the constants are rounded."""
         no_errors = {error_input(name): np.zeros_like(stored) for name, stored in self._inner.items()}
         feeds = {**self._feeds, **(self._rounded_feeds(rounder) if rounder else no_errors)}
         stored = self._session.run({name: feeds[name] for name in self._inputs})[self._output]
-        return np.array(self._reference.tensor(self._output, stored).real(), float)
+        return np.asarray(self._reference.tensor(self._output, stored).real(), dtype)
 
     def _rounded_feeds(self, rounder: Rounder) -> dict[str, Array]:
         feeds = {}

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from operator import call
 
 from bringup.accuracy.thresholds import STAND_IN_DB
+from bringup.jobs.compare.collect.overlap import overlapped_map
 from bringup.jobs.compare.collect.runner import Runner
-from bringup.jobs.compare.collect.stats import LayerStats, Measurements
+from bringup.jobs.compare.collect.stats import Floor, LayerStats, Measurements
 from bringup.jobs.compare.floor.experiment import measure_floor
 from bringup.jobs.compare.plan import LayerPlan
 
@@ -16,13 +19,24 @@ from bringup.jobs.compare.plan import LayerPlan
 def with_floors(plan: LayerPlan, runner: Runner, measurements: Measurements) -> Measurements:
     layers = dict(measurements.layers)
     for sample, indices in layers_by_sample(layers).items():
-        run = runner.run_sample(sample)
+        for index, floor in _floors(plan, runner, sample, indices, measurements.layers).items():
+            layers[index] = replace(layers[index], floors=[*layers[index].floors, floor])
+    return replace(measurements, layers=layers)
+
+
+def _floors(
+    plan: LayerPlan, runner: Runner, sample: int, indices: Sequence[int], layers: Mapping[int, LayerStats]
+) -> dict[int, Floor]:
+    run = runner.run_sample(sample)
+    window_of = {index: position for position, window in enumerate(runner.windows) for index in window}
+
+    def experiments() -> Iterator[Callable[[], Floor | None]]:
         for index in indices:
             runner.report("measuring what rounding costs")
-            if floor := measure_floor(plan, plan.layers[index], run, layers):
-                layers[index] = replace(layers[index], floors=[*layers[index].floors, floor])
-        del run  # free one sample's tensors before the next are made
-    return replace(measurements, layers=layers)
+            yield partial(measure_floor, plan, plan.layers[index], run.in_window(window_of[index]), layers)
+
+    floors = overlapped_map(call, experiments(), runner.budget.floors_at_once)
+    return {index: floor for index, floor in zip(indices, floors, strict=True) if floor}
 
 
 def layers_by_sample(layers: Mapping[int, LayerStats]) -> dict[int, list[int]]:

@@ -7,7 +7,8 @@ a model runs in windows of its layers.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from bringup.core.memory import MEGABYTE, TooLittleMemory, free_bytes
@@ -34,6 +35,9 @@ BYTES_PER_EXPLAINED_WEIGHT = 32  # to say how weights differ takes more
 MAX_EXPLAINED_WEIGHTS = 1 << 26  # so larger matrices go without
 
 MAX_WINDOW_BYTES = 64 * MEGABYTE  # larger windows are no faster
+MIN_WINDOW_BYTES = 4 * MEGABYTE  # smaller ones do not pay for their sessions
+LEAST_WINDOWS = 8  # in a model that is large enough, so that one can run while another is measured
+MAX_OVERLAPPED_BYTES = 256 * MEGABYTE  # larger experiments run alone
 SHARE_OF_FREE = 0.8
 _BYTES_IN_FLIGHT = 32  # in a run that exposes nothing, for each value of the largest tensor
 _BYTES_PER_GUESSED_VALUE = 100  # three float32 copies, with a guess that is eight times too low
@@ -44,16 +48,21 @@ _ITEM_BYTES = {"bool": 1, "int8": 1, "uint8": 1, "int16": 2, "uint16": 2, "float
 class Budget:
     limit_bytes: int
     counts: Mapping[int, int]  # of the values of each layer
+    weights: Mapping[int, int]  # likewise, of its constants
     window_bytes: int  # for the tensors of the layers that are worked on together
     run_bytes: int  # a model whose tensors take more is run in windows
     kept_bytes: int  # for the tensors that wait in memory
     stay_loaded: bool
     is_tight: bool  # not everything fits at once
     can_profile: bool  # there is room to time the layers
+    windows_at_once: int = 1
+    floors_at_once: int = 1
 
     def windows(self, layers: Iterable[int]) -> list[list[int]]:
-        """Of the reference's tensors, as float32."""
-        return in_windows({index: 4 * self.counts.get(index, 0) for index in layers}, self.window_bytes)
+        """Of the reference's tensors, as float32. The weights are shared out too, since loading copies them."""
+        by_tensors = in_windows(_as_bytes(self.counts, layers), self.window_bytes)
+        weight_bytes = _share(self.weights)
+        return [part for window in by_tensors for part in in_windows(_as_bytes(self.weights, window), weight_bytes)]
 
 
 @dataclass(frozen=True)
@@ -86,7 +95,8 @@ class _Needs:
 
     @property
     def most(self) -> int:
-        return self.program + self.weights_loaded + self.experiment + self.tensors + 3 * MAX_WINDOW_BYTES
+        experiments = self.experiment + min(self.experiment, MAX_OVERLAPPED_BYTES)
+        return self.program + self.weights_loaded + experiments + self.tensors + 4 * MAX_WINDOW_BYTES
 
     def __str__(self) -> str:
         run = "one run of a model that cannot be split" if self.whole_run > self.layer_run else "the largest layer"
@@ -106,17 +116,17 @@ def plan_memory(comparison: Comparison) -> Budget:
     limit = given or int(SHARE_OF_FREE * free_bytes())
     by_tensor = _counts(comparison, limit)
     counts = _layer_counts(plan, by_tensor)
+    weights = {layer.index: sum(_weight_counts(plan, layer, by_tensor)) for layer in plan.comparable_layers()}
     needs = _needs(comparison, counts, by_tensor)
     to_profile = needs.program + needs.profiling
     if given and comparison.request.layer_times and given < to_profile > needs.least:
         raise TooLittleMemory(given, to_profile, "--layer-times loads each model whole.")
     if given and given < needs.least:
         raise TooLittleMemory(given, needs.least, str(needs))
-    can_profile = limit >= to_profile
+    budget = partial(Budget, limit, counts, weights, can_profile=limit >= to_profile)
     if limit >= needs.most:
-        return Budget(
-            limit, counts, MAX_WINDOW_BYTES, limit, limit, stay_loaded=True, is_tight=False, can_profile=can_profile
-        )
+        roomy = budget(MAX_WINDOW_BYTES, limit, limit, stay_loaded=True, is_tight=False)
+        return _overlapping(roomy, needs) if _can_overlap(comparison) else roomy
 
     stay_loaded = limit >= needs.program + needs.weights_loaded + needs.step
     for_runs = max(needs.run, limit - needs.program - (needs.weights_loaded if stay_loaded else needs.weights_once))
@@ -125,7 +135,31 @@ def plan_memory(comparison: Comparison) -> Budget:
     window = min(MAX_WINDOW_BYTES, spare // 2 + (for_runs - spare) // 16)
     beside_a_run = for_runs - needs.largest_run if needs.largest_run <= for_runs else for_runs
     kept = max(0, min(spare - window, beside_a_run))
-    return Budget(limit, counts, window, for_runs, kept, stay_loaded, is_tight=True, can_profile=can_profile)
+    return budget(window, for_runs, kept, stay_loaded, is_tight=True)
+
+
+def _can_overlap(comparison: Comparison) -> bool:
+    reference = comparison.plan.reference
+    return isinstance(reference, LiveSource) and reference.is_thread_safe and comparison.cores > 1
+
+
+def _overlapping(budget: Budget, needs: _Needs) -> Budget:
+    """Two are enough to keep the cores busy, since an inference has threads of its own."""
+    return replace(
+        budget,
+        window_bytes=min(budget.window_bytes, _share(budget.counts)),
+        windows_at_once=2,
+        floors_at_once=2 if needs.experiment <= MAX_OVERLAPPED_BYTES else 1,
+    )
+
+
+def _share(counts: Mapping[int, int]) -> int:
+    """The bytes of one window, if the values are spread over several."""
+    return max(MIN_WINDOW_BYTES, 4 * sum(counts.values()) // LEAST_WINDOWS)
+
+
+def _as_bytes(counts: Mapping[int, int], layers: Iterable[int]) -> dict[int, int]:
+    return {index: 4 * counts.get(index, 0) for index in layers}
 
 
 def in_windows(sizes: Mapping[Item, int], window_bytes: int) -> list[list[Item]]:
@@ -199,11 +233,16 @@ class _LayerNeeds(NamedTuple):
 def _layer_needs(plan: LayerPlan, layer: PlannedLayer, counts: Mapping[str, int]) -> _LayerNeeds:
     subgraph, constants = _subgraph(plan, layer), _sized_side(plan).graph.constants
     read = {name for node in subgraph.nodes for name in node.inputs}
-    weights = [counts.get(name, 0) for name in read if name in constants]
+    weights = _weight_counts(plan, layer, counts)
     tensors = [counts.get(name, 0) for name in (*read, subgraph.output) if name not in constants]
     explained = min(max(weights, default=0), MAX_EXPLAINED_WEIGHTS)
     for_weights = max(BYTES_PER_WEIGHT * sum(weights), BYTES_PER_EXPLAINED_WEIGHT * explained)
     return _LayerNeeds(for_weights, BYTES_PER_VALUE * max(tensors, default=0) + BYTES_PER_INNER_VALUE * sum(tensors))
+
+
+def _weight_counts(plan: LayerPlan, layer: PlannedLayer, counts: Mapping[str, int]) -> list[int]:
+    read = {name for node in _subgraph(plan, layer).nodes for name in node.inputs}
+    return [counts.get(name, 0) for name in read if name in _sized_side(plan).graph.constants]
 
 
 def _sized_side(plan: LayerPlan) -> Source:
