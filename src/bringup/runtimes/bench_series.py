@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 import sys
-import time
 from collections.abc import Generator, Iterator
 from statistics import median
 from typing import Any, TypeVar
 
-from bringup.core.tensor import Feeds
 from bringup.measure.timing import is_steady
-from bringup.runtimes.base import Batch, Decode, Plan
+from bringup.runtimes.base import Batch, Plan
+from bringup.runtimes.bench_tokens import TokenTimes
 from bringup.runtimes.options import MAX_RUNS
 from bringup.runtimes.worker.engine import SLOW_US
 from bringup.runtimes.worker_client import WorkerClient
@@ -32,16 +31,16 @@ class Series:
         self.warmup: list[float] = []  # it starts with the first inference
         self.samples: list[float] = []
         self.batches: list[Batch] = []
-        self.tokens_us: list[list[float]] = []
+        self.tokens = TokenTimes(link)
         self._link, self._plan, self._simulated = link, plan, simulated
         self._timed = 0
         self._stride = 1  # of so many inferences, one is kept as a sample
-        self._spent_s = self._decoded_s = 0.0
+        self._spent_s = 0.0
 
     @property
     def notes(self) -> list[str]:
         thinned = f"Of {self._timed:,} timed inferences, one in {self._stride} is kept for the latency statistics."
-        return [thinned] * (self._stride > 1)
+        return [thinned] * (self._stride > 1) + self.tokens.notes
 
     def warm_up(self) -> None:
         plan = self._plan
@@ -63,7 +62,7 @@ class Series:
             if not self._plan.runs and not self._simulated:
                 self._extend(math.ceil((LEAST_RUNS if min(self.samples) < SLOW_US else 3) * part), math.inf)
             if self._plan.decode:
-                self._repeat_decoding(self._plan.decode, self._plan.budget_s * part)
+                self.tokens.extend(self._plan.decode, self._plan.budget_s * part)
             if self._plan.turns > 1:
                 self._link.ask("inference", "rest")
                 yield
@@ -87,26 +86,6 @@ class Series:
             self.batches.append(Batch(**answer, median_us=median(samples)))
             self._spent_s += self.batches[-1].seconds
             self._keep(samples)
-
-    def _repeat_decoding(self, decode: Decode, budget_s: float) -> None:
-        while not self.tokens_us or self._decoded_s < budget_s:
-            start = time.monotonic()
-            self.tokens_us.append(self._token_times(decode))
-            self._decoded_s += time.monotonic() - start
-        self._link.ask("inference", "bind_again")
-
-    def _token_times(self, decode: Decode) -> list[float]:
-        """By the target's clock, so the link, which carries the cache to and fro, is left out."""
-        times = [0.0]
-
-        def run(feeds: Feeds) -> Any:
-            outputs, time_us = self._link.ask("generation", "timed_run", feeds=dict(feeds))
-            times[-1] += time_us
-            return outputs
-
-        for _ in decode(run):
-            times.append(0)
-        return times[:-1]
 
     def _keep(self, samples: list[float]) -> None:
         self.samples += samples[-self._timed % self._stride :: self._stride]

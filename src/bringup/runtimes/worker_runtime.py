@@ -177,7 +177,7 @@ class WorkerRuntime:
             samples_us=series.samples,
             warmup_us=series.warmup,
             batches=series.batches,
-            tokens_us=series.tokens_us,
+            tokens_us=series.tokens.times_us,
             phases={**loaded["phases"], "first_inference": series.warmup[0], "total_inference": median(series.samples)},
             simulated=loaded["simulated"],
             threads=loaded["threads"],

@@ -1,9 +1,11 @@
 import numpy as np
+import onnxruntime
 import pytest
 
 import bringup
 from bringup.formats.models import open_model
 from bringup.jobs.bench.generation import Continuation
+from bringup.runtimes.worker.recording import Recording
 from tests.support import decoders
 
 QUICK = {"runs": 3, "warmup": 1, "budget_s": 0.1, "profile": False}
@@ -31,6 +33,30 @@ def test_the_first_token_is_apart_from_the_rest(tmp_path):
     continuation = Continuation(graph, None, {"input_ids": np.array([[1, 2]])}, 2)
     found = continuation.figures([[900, 100, 150], [1000, 100, 100], [9000, 700, 700]])
     assert (found.first_token_us, found.tokens_per_s, found.repeats) == (1000, pytest.approx(8000), 3)
+
+
+@pytest.mark.parametrize("form", ["plain", "past", "merged", "scatter", "sliding"])
+def test_a_replay_feeds_the_model_what_the_decoding_did(tmp_path, form):
+    model = decoders.save_decoder(tmp_path / "m.onnx", form)
+    graph, session, fed = open_model(model).graph, onnxruntime.InferenceSession(model), []
+
+    def run(feeds):
+        fed.append(feeds)
+        return dict(zip(graph.outputs, session.run(None, feeds), strict=True))
+
+    recording = Recording(run)
+    list(Continuation(graph, None, {"input_ids": np.array([[1, 2]])}, 4).decode(lambda f: recording.record(f)[0]))
+    recorded = fed.copy()
+    assert len(recording.replay(2, 60) + recording.replay(2 * len(recorded) - 2, 60)) == 2 * len(recorded)
+    np.testing.assert_equal(fed, recorded * 3)
+
+
+def test_a_large_cache_is_timed_with_pauses_only_if_the_host_must_edit_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(decoders, "CACHE", 50_000)
+    for form, pauses in (("scatter", False), ("sliding", True)):
+        result = bringup.bench(decoders.save_decoder(tmp_path / "m.onnx", form), generate=4, **QUICK)
+        assert result.runs[0].generation.tokens_per_s > 0
+        assert any("paused between tokens" in note for note in result.notes) == pauses
 
 
 def test_a_model_that_takes_no_tokens_is_refused(tiny):

@@ -16,6 +16,7 @@ from typing import Any
 from . import wire
 from .batches import Requests, wait_until_idle
 from .engine import BadOption, Engine, NoSuchDevice, Request, silence_telemetry, time_calls
+from .recording import Recording
 
 FORK_MARK = "\0a new process\0"  # parts the logs of one model from those of the next
 
@@ -30,6 +31,7 @@ class Service:
     engine: Engine
     feeds: dict[str, Any]
     requests: Requests
+    recording: Recording
     memory_at_start: int | None
 
     def start(self, module: str, name: str) -> dict[str, str]:
@@ -101,10 +103,17 @@ class Service:
     def batch(self, most: int, budget_s: float, lead_in: int, watched: list[str]) -> dict[str, Any]:
         return self.requests.batch(most, budget_s, lead_in, watched)
 
-    def timed_run(self, feeds: dict[str, Any]) -> tuple[dict[str, Any], float]:
-        start = time.perf_counter_ns()
-        outputs = self.engine.run(feeds)
-        return outputs, (time.perf_counter_ns() - start) / 1e3
+    def start_recording(self) -> None:
+        self.recording = Recording(self.engine.run)
+
+    def record(self, feeds: dict[str, Any]) -> tuple[dict[str, Any], float]:
+        return self.recording.record(feeds)
+
+    def can_replay(self) -> bool:
+        return self.recording.is_whole
+
+    def replay(self, most: int, budget_s: float) -> list[float]:
+        return self.recording.replay(most, budget_s)
 
     def bind_again(self) -> None:
         """A run on other inputs may have resized the model."""
@@ -121,6 +130,7 @@ class Service:
 
     def unload(self) -> dict[str, Any]:
         peak = _peak_memory()
+        vars(self).pop("recording", None)  # it holds the engine
         start = time.perf_counter_ns()
         del self.requests, self.engine
         return {
