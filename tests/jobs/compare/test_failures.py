@@ -77,3 +77,9 @@ def test_an_interrupted_comparison_keeps_its_samples(resnet):
     partial = stop.value.partial
     assert not partial.complete and 0 < partial.samples < 2000
     assert "/layer2/layer2.1/conv1/Conv" in partial.suspects[0].nodes
+
+
+def test_a_reference_that_does_not_load_leaves_both_sides_described(tmp_path):
+    model = write(tmp_path / "a.onnx", "(int8[1,8] x) => (int8[1,8] y) { y = Tanh(x) }")
+    result = bringup.compare(model, model)
+    assert result.failure and result.reference.format == result.candidate.format == "onnx"

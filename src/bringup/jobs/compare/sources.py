@@ -160,8 +160,8 @@ class LiveSource:
 
     def use(self, session: Session) -> None:
         """Have `reader` give the tensors that this session exposes."""
+        self.arithmetic = getattr(session, "arithmetic", None) or self.arithmetic  # which loads it, and may fail
         self._session = session
-        self.arithmetic = getattr(session, "arithmetic", None) or self.arithmetic
 
     def reader(self, sample: int, feeds: Feeds) -> Reader:
         assert self._session
