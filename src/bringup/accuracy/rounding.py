@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple, Protocol
 
 import ml_dtypes
@@ -70,7 +70,7 @@ class FixedSteps:
         if info is None or quantization is None:
             return None
         states_range = quantization.limits is not None or quantization.levels is not None
-        return cls(quantization, info.dtype) if states_range or "int" in (info.dtype or "") else None
+        return _fixed_steps(quantization, info.dtype) if states_range or "int" in (info.dtype or "") else None
 
     @cached_property
     def span(self) -> QuantizedRange:
@@ -128,6 +128,9 @@ class FixedSteps:
         return replace(
             known, scale=np.array(known.scale.flat[widest]), zero_point=np.array(zero_point), axis=None, block=None
         )
+
+
+_fixed_steps = lru_cache(maxsize=256)(FixedSteps)  # so that a layer's span is worked out once
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from bringup.formats.inputs.specs import InputSpec
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")  # none of these starts another program
 _FILTER = Image.Resampling.BILINEAR
 
+Image.preinit()  # the common formats. Asked for one that is not loaded, Pillow would import all its plug-ins
 logging.getLogger("PIL").addHandler(logging.NullHandler())  # or it prints a line of its own about a damaged TIFF
 
 
