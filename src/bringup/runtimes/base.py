@@ -186,6 +186,14 @@ class Stopwatch(Protocol):
         """As `Session.run` gives them."""
 
 
+@runtime_checkable
+class EndsWithProfile(Protocol):
+    """What some stopwatches can do besides."""
+
+    def end_with_profile(self, latency_us: float) -> Mapping[str, float]:
+        """As `TimesNodes`, in the same process, given the median that it has timed. It cannot be used again."""
+
+
 class Runtime(Protocol):
     """`feeds` are always of the inputs' stored types."""
 

@@ -189,21 +189,28 @@ class WorkerRuntime:
 
     def node_times(self, model: Model, setup: Setup, feeds: Feeds) -> NodeTimes:
         """In a process of its own, and on the model as it is: exposing tensors would change the times."""
-        times = NodeTimes()
         with suppress(RunError), self.connect(setup) as link:
-            request = vars(link.stage(self.request(model, setup, (), "turns")))
-            loaded = link.ask("create", "load", request=request)
+            request = link.stage(self.request(model, setup, (), "turns"))
+            loaded = link.ask("create", "load", request=vars(request))
             link.ask("inference", "bind", feeds=dict(feeds))
             samples = link.ask("inference", "time", most=PROFILED_RUNS, budget_s=NODE_TIMES_S, least=3)[1:]
-            link.ask("teardown", "unload")
-            if answer := link.ask("profile", "profile", request=request, budget_s=NODE_TIMES_S):
-                profile = self._read_profile(answer, model)
-                for layer in profile.layers:
-                    if layer.nodes and layer.time_us is not None:
-                        times[layer.nodes[0]] = times.get(layer.nodes[0], 0) + layer.time_us
-                times.latency_us = median(samples)
-                times.compute_type = compute_type(model.graph, profile.layers, loaded["compute_type"], loaded["device"])
-                times.warnings = layer_warnings(profile, times.latency_us)
+            return self._profile_nodes(link.ask, request, model, loaded, median(samples))
+        return NodeTimes()
+
+    def _profile_nodes(
+        self, ask: Ask, request: Request, model: Model, loaded: Mapping[str, Any], latency_us: float
+    ) -> NodeTimes:
+        """The loaded model gives way to one with the profiler on."""
+        times = NodeTimes()
+        ask("teardown", "unload")
+        if answer := ask("profile", "profile", request=vars(request), budget_s=NODE_TIMES_S):
+            profile = self._read_profile(answer, model)
+            for layer in profile.layers:
+                if layer.nodes and layer.time_us is not None:
+                    times[layer.nodes[0]] = times.get(layer.nodes[0], 0) + layer.time_us
+            times.latency_us = latency_us
+            times.compute_type = compute_type(model.graph, profile.layers, loaded["compute_type"], loaded["device"])
+            times.warnings = layer_warnings(profile, latency_us)
         return times
 
     def _read_profile(self, answer: Mapping[str, Any], model: Model) -> Profile:
@@ -224,7 +231,8 @@ class WorkerRuntime:
         stated = Arithmetic(loaded["compute_type"], loaded["activation_group"], without_vnni=loaded["without_vnni"])
         arithmetic = stated if stated.dtype else None
         node_times = partial(self.node_times, model, setup)
-        return LoadedModel(ask, notes, loaded["versions"], loaded["simulated"], arithmetic, node_times)
+        profile = partial(self._profile_nodes, ask, request, model, loaded)
+        return LoadedModel(ask, notes, loaded["versions"], loaded["simulated"], arithmetic, node_times, profile)
 
     def _in_process(self, service: Service, target: Target) -> Ask:
         def ask(stage: str, method: str, /, **arguments: Any) -> Any:
@@ -256,12 +264,16 @@ class LoadedModel:
     simulated: bool
     arithmetic: Arithmetic | None
     _node_times: Callable[[Feeds], Mapping[str, float]]
+    _profile: Callable[[float], NodeTimes]
 
     def run(self, feeds: Feeds) -> dict[str, Array]:
         return dict(self._ask("inference", "run", feeds=dict(feeds)))
 
     def node_times(self, feeds: Feeds) -> Mapping[str, float]:
         return {} if self.simulated else self._node_times(feeds)
+
+    def end_with_profile(self, latency_us: float) -> Mapping[str, float]:
+        return self._profile(latency_us)
 
     def time(self, count: int = 1) -> list[float]:
         return list(self._ask("inference", "time", most=count))

@@ -15,12 +15,16 @@ def _network(family):
     return networks.small_resnet() if family == "resnet" else networks.with_detector_head(networks.small_resnet())
 
 
+def _untimed(_, models, **__):
+    return timing.Timings([None] * len(models), None, [{}] * len(models))
+
+
 @pytest.fixture
 def quickly(monkeypatch):
     """Starting processes and timing take most of a small repair. The demo's test does both for real."""
     for module in (job, isolation):
         monkeypatch.setattr(module, "isolated", lambda call, argument, *, timeout_s, progress: call(argument, progress))
-    monkeypatch.setattr(engine, "time_models", lambda _, models: timing.Timings([None] * len(models), None))
+    monkeypatch.setattr(engine, "time_models", _untimed)
 
 
 @pytest.fixture

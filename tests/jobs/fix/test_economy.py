@@ -7,8 +7,7 @@ import pytest
 
 import bringup
 from bringup.core.memory import TooLittleMemory
-from bringup.jobs.compare import pipeline
-from bringup.jobs.fix import cut_model
+from bringup.jobs.fix import cut_model, pipeline, timing
 from tests.jobs.compare.test_losses import chain, magnifying_weights
 from tests.jobs.fix import test_blocks as blocks
 from tests.support import decoders
@@ -30,7 +29,6 @@ def lossy(tmp_path):
 
 def repair_both_ways(monkeypatch, *arguments, **options):
     """Under the least limit, every cached tensor is on disk. Small models need no windows unless they are made to."""
-    monkeypatch.setattr(pipeline, "wants_layer_times", lambda *_: False)  # which would take most of the time
     roomy, least = bringup.fix(*arguments, **options), least_memory(bringup.fix, *arguments, **options)
     monkeypatch.setattr(cut_model, "_LEAST_WINDOW_VALUES", 1)
     tight = bringup.fix(*arguments, **options, max_memory=least)
@@ -39,14 +37,19 @@ def repair_both_ways(monkeypatch, *arguments, **options):
     return tight
 
 
-def test_only_the_search_weighs_sound_layers_and_the_reference_is_profiled_once(lossy):
+def test_only_the_search_weighs_sound_layers(lossy):
     result = bringup.fix(*lossy)
     assert (result.diagnosis.verdict, result.diagnosis.suspects) == ("fail", [])
     assert any("add up" in reason for reason in result.diagnosis.reasons)
     assert result.goal_met and "h0" in result.changes[-1].nodes
-    before, after = result.diagnosis.layers[-1], result.verification.layers[-1]
-    assert None not in (before.reference_time_us, before.candidate_time_us, after.candidate_time_us)
-    assert after.reference_time_us is None
+
+
+def test_each_model_is_timed_once_for_its_latency_and_its_layers(lossy, monkeypatch):
+    monkeypatch.setattr(pipeline, "time_models", timing.time_models)
+    result = bringup.fix(*lossy, budget_s=0.01)
+    for comparison, standing in ((result.diagnosis, result.before), (result.verification, result.after)):
+        assert None not in [layer.candidate_time_us for layer in comparison.layers]
+        assert any(f"median latency, {standing.latency_us.median / 1e3:.4g} ms" in note for note in comparison.notes)
 
 
 def test_the_least_limit_gives_the_same_layers_in_float(lossy, monkeypatch):

@@ -155,14 +155,15 @@ def test_sizes_as_people_type_them(text, size):
     assert size_limit(text).in_bytes(1000) == size
 
 
-def test_the_report_draws_the_repair_and_keeps_names_as_text(cli, converted, open_report):
+def test_the_report_draws_the_repair_and_keeps_names_as_text(cli, converted, open_report, monkeypatch):
+    monkeypatch.setattr(engine, "time_models", timing.time_models)
     reference, candidate, inputs = converted("resnet", "float", "padding")
     for path in (reference, candidate):
         model = onnx.load(path)
         for node in model.graph.node:
             node.name = HOSTILE + node.name
         onnx.save(model, path)
-    outcome = cli("fix", reference, candidate, "--inputs", inputs, "-o", "out")
+    outcome = cli("fix", reference, candidate, "--inputs", inputs, "--budget", 0.01, "-o", "out")
     page = open_report(cli.folder / "out/report.html")
     assert "\x1b" not in outcome.stdout
     assert "<img src=x" in page.inner_text("#changes")

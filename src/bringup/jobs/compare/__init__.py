@@ -31,5 +31,14 @@ docs/internals/compare.md explains the method at length.
 from bringup.jobs.compare.job import compare, run_request
 from bringup.jobs.compare.memory.estimate import MemoryEstimate, estimate_memory
 from bringup.jobs.compare.request import CompareRequest, SideRequest
+from bringup.jobs.compare.timed_layers import with_candidate_times
 
-__all__ = ["CompareRequest", "MemoryEstimate", "SideRequest", "compare", "estimate_memory", "run_request"]
+__all__ = [
+    "CompareRequest",
+    "MemoryEstimate",
+    "SideRequest",
+    "compare",
+    "estimate_memory",
+    "run_request",
+    "with_candidate_times",
+]

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-
-from msgspec.structs import replace
+from collections.abc import Mapping
 
 from bringup.core.errors import BringupError
 from bringup.core.progress import Progress, Step
-from bringup.core.results.compare import LAYER_TIMES_NOTE, CompareResult
+from bringup.core.results.compare import CompareResult
 from bringup.core.tensor import Feeds
 from bringup.jobs.compare.comparison import Comparison
 from bringup.jobs.compare.sources import LiveSource, Source
-from bringup.runtimes.base import NodeTimes
+from bringup.jobs.compare.timed_layers import with_times
 
 MAX_PROFILED_BYTES = 400 << 20  # profiling loads each model once more, with its weights in memory
 
@@ -28,30 +26,10 @@ def wants_layer_times(comparison: Comparison, result: CompareResult) -> bool:
 
 def with_layer_times(comparison: Comparison, result: CompareResult, progress: Progress) -> CompareResult:
     progress(Step("timing the layers"))
-    request = comparison.request
     reference_feeds, candidate_feeds = comparison.feeds(0)
-    reference_times = _node_times(comparison.plan.reference, reference_feeds) if request.reference_times else {}
+    reference_times = _node_times(comparison.plan.reference, reference_feeds)
     candidate_times = _node_times(comparison.plan.candidate, candidate_feeds)
-    layers = [
-        replace(
-            row,
-            reference_time_us=_total_time(row.nodes, reference_times),
-            candidate_time_us=_total_time(row.candidate_nodes, candidate_times),
-        )
-        for row in result.layers
-    ]
-    notes = [*_notes("reference", reference_times), *_notes("candidate", candidate_times)]
-    return replace(result, layers=layers, notes=[*result.notes, *notes])
-
-
-def _notes(side: str, times: Mapping[str, float]) -> list[str]:
-    if not isinstance(times, NodeTimes) or not times.latency_us:
-        return []
-    typed = f", computed in {times.compute_type}" if times.compute_type else ""
-    share = sum(times.values()) / times.latency_us
-    summary = f"the {side}'s sum to {share:.0%} of its median latency, {times.latency_us / 1e3:.4g} ms{typed}"
-    doubts = (f"in the {side}, {doubt}" for doubt in times.warnings)
-    return [f"{LAYER_TIMES_NOTE}{sentence}." for sentence in (summary, *doubts)]
+    return with_times(result, reference_times, candidate_times)
 
 
 def _node_times(source: Source, feeds: Feeds) -> Mapping[str, float]:
@@ -59,7 +37,3 @@ def _node_times(source: Source, feeds: Feeds) -> Mapping[str, float]:
         return source.node_times(feeds) if isinstance(source, LiveSource) else {}
     except BringupError:  # the times are a help, and no reason to lose a finished comparison
         return {}
-
-
-def _total_time(nodes: Sequence[str], times: Mapping[str, float]) -> float | None:
-    return sum(times.get(name, 0.0) for name in nodes) if times else None

@@ -42,7 +42,6 @@ class CompareRequest:
     examine: tuple[str, ...] = ()
     top: int = 20
     layer_times: bool | None = None  # whether to profile the layers. None: only if there is a suspect
-    reference_times: bool = True  # whether to profile the reference's too
     rank_losses: bool = True  # whether to name the sound layers that cost most, which takes a run for each layer
     in_child: bool = False  # the caller is in a child process already, so the comparison needs none of its own
     max_memory: int | None = None  # in bytes. None: most of what is free

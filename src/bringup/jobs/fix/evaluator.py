@@ -102,10 +102,9 @@ class Evaluator:
             request = replace(request, task=task, task_limits=Limits(), labels=None)
         return self._compare(request, layer_times=layer_times)
 
-    def verify(self, model: Model, *, layer_times: bool = False) -> CompareResult:
-        """What `compare` says on all the samples. The diagnosis has timed the reference's layers already."""
-        request = self.request.comparison(model.path, self.samples)
-        return self._compare(replace(request, reference_times=False), layer_times=layer_times)
+    def verify(self, model: Model) -> CompareResult:
+        """What `compare` says on all the samples."""
+        return self._compare(self.request.comparison(model.path, self.samples), layer_times=False)
 
     def _compare(self, request: CompareRequest, *, layer_times: bool) -> CompareResult:
         """The search weighs the sound layers itself, once it has mended the others. Only advice needs them ranked."""

@@ -61,10 +61,11 @@ def plan_memory(request: FixRequest, reference: Model, candidate: Model, samples
     trial = _largest_trial(request, reference.size_bytes, candidate.size_bytes)
     weights = max(expected_weight_bytes(find_runtime(None, reference)[0], reference), _COPIES_LOADED * trial)
     models = 2 if request.generate is None else 4  # a comparison keeps both decoders open besides
+    worker = _WORKER_BYTES + _COPIES_LOADED * trial + estimate.run
     steps = {
         "comparing the models": models * weights + max(estimate.experiment, _COPIES_OF_RUN * estimate.run),
         "writing a repaired model": _COPIES_WRITTEN * trial,
-        "timing the models": 2 * (_WORKER_BYTES + _COPIES_LOADED * trial + estimate.run),
+        "timing the models": 2 * worker,
     }
     program = estimate.program + 2 * held  # the second is for the nodes that a repair adds
     largest = max(steps, key=steps.__getitem__)
@@ -72,7 +73,7 @@ def plan_memory(request: FixRequest, reference: Model, candidate: Model, samples
         parts = {"bringup and the graphs": program, largest: steps[largest]}
         listed = ", ".join(f"{size / MEGABYTE:,.0f} MB for {what}" for what, size in parts.items())
         raise TooLittleMemory(limit, least, f"It takes {listed}.")
-    return Memory(Keeper(0), limit, held, can_profile=limit >= program + estimate.profiling)
+    return Memory(Keeper(0), limit, held, can_profile=limit >= program + worker + estimate.profiling)
 
 
 def _largest_trial(request: FixRequest, reference_bytes: int, candidate_bytes: int) -> int:

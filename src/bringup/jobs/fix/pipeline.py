@@ -17,6 +17,7 @@ from bringup.core.results.fix import FixResult, Goal, Standing
 from bringup.formats.inputs import Samples, open_inputs
 from bringup.formats.models import open_model
 from bringup.formats.variant import variant_of, weight_bits
+from bringup.jobs.compare import with_candidate_times
 from bringup.jobs.fix import files
 from bringup.jobs.fix.advice import advise
 from bringup.jobs.fix.builder import Builder
@@ -47,7 +48,7 @@ def run_repair(request: FixRequest, progress: Progress) -> FixResult:
     with open_target() as host, request.run_options.open_target() as target, closing(memory.keeper):
         evaluator = Evaluator(request, reference, candidate, samples, host, target, memory, progress)
         goal = goal_of(request, evaluator.ideal, candidate)
-        diagnosis = evaluator.diagnose(candidate, layer_times=True)
+        diagnosis = evaluator.diagnose(candidate, layer_times=not evaluator.can_repair)  # a repair times them last
         evaluator.paired_outputs = _pair_outputs(reference, candidate, diagnosis, request.outputs)
         result = _diagnosed(evaluator, candidate, samples, goal, diagnosis)
         if diagnosis.failure and not diagnosis.suspects:
@@ -65,7 +66,6 @@ def _diagnosed(
 ) -> FixResult:
     """What is known before any repair is tried."""
     weight_files = (*evaluator.reference.companions, *candidate.companions)
-    timing_notes = [note for note in diagnosis.notes if note.startswith(LAYER_TIMES_NOTE)]
     return FixResult(
         reference=str(evaluator.request.reference),
         candidate=str(evaluator.request.candidate),
@@ -76,7 +76,7 @@ def _diagnosed(
         diagnosis=diagnosis,
         target=evaluator.target.facts(),
         versions=diagnosis.versions,
-        notes=[*samples.notes, *_caveats(evaluator), *timing_notes],
+        notes=[*samples.notes, *_caveats(evaluator), *_timing_notes(diagnosis)],
         sources=[
             *(source for source in diagnosis.sources if source.role in ("reference", "candidate")),
             *(identify("weights", path, hashed=True) for path in weight_files),
@@ -108,13 +108,19 @@ def _caveats(evaluator: Evaluator) -> Iterator[str]:
         yield "One sample was used both to choose the repair and to verify it. Give more --inputs for a real check."
 
 
+def _timing_notes(comparison: CompareResult) -> list[str]:
+    return [note for note in comparison.notes if note.startswith(LAYER_TIMES_NOTE)]
+
+
 def _repaired(evaluator: Evaluator, candidate: Model, diagnosis: CompareResult, result: FixResult) -> FixResult:
     builder = Builder(evaluator, candidate, diagnosis)
     scores = [evaluator.score(candidate, evaluator.verification_samples, "verifying")]
     (recipe, model), verification = _search(builder, diagnosis, result.goal, any(scores[0].misses(result.goal)))
     models = [candidate] if model is candidate else [candidate, model]
     scores += [evaluator.score(each, evaluator.verification_samples, "verifying") for each in models[1:]]
-    latencies, speed = time_models(evaluator, models)
+    latencies, speed, node_times = time_models(evaluator, models, profile=evaluator.memory.can_profile)
+    diagnosis = with_candidate_times(diagnosis, candidate.graph, node_times[0])
+    verification = with_candidate_times(verification, model.graph, node_times[-1])
     standings = [_standing(*each, result.goal) for each in zip(models, scores, latencies, strict=True)]
     misses = list(_misses(result.goal, scores[-1], standings[-1], verification))
     if misses and (own := next(evaluator.ideal.misses(result.goal), None)):
@@ -131,8 +137,9 @@ def _repaired(evaluator: Evaluator, candidate: Model, diagnosis: CompareResult, 
         after=standings[-1],
         speed=speed,
         improved=model is not candidate and _is_better(scores[0], scores[-1], result.goal, verification),
+        diagnosis=diagnosis,
         verification=None if model is candidate and verification.verdict == "pass" else verification,
-        notes=[*result.notes, *evaluator.notes],
+        notes=[*result.notes, *_timing_notes(diagnosis), *evaluator.notes],
     )
 
 
@@ -145,7 +152,7 @@ def _search(
     repaired = repair_faults(builder, Repaired(Recipe(), candidate), diagnosis)
     needs_margin = misses_elsewhere and repaired.model is candidate
     best = Repaired(*reduce_losses(builder, *repaired, goal, needs_margin=needs_margin)[:2])
-    verification = evaluator.verify(best.model, layer_times=best.model is not candidate)
+    verification = evaluator.verify(best.model)
     if not broken(verification):
         return best, verification
     # Other kernels may run now, or only the other samples may show a fault.
@@ -153,7 +160,7 @@ def _search(
     if again is best or again.model.size_bytes > (goal.max_size_bytes or math.inf):
         return best, verification
     evaluator.notes.append("One fault showed only at verification, so the verifying samples were used to repair it.")
-    return again, evaluator.verify(again.model, layer_times=True)
+    return again, evaluator.verify(again.model)
 
 
 def _advised(evaluator: Evaluator, candidate: Model, diagnosis: CompareResult, result: FixResult) -> FixResult:

@@ -1,13 +1,13 @@
-"""The latency of the candidate and of the repaired model, taking turns on the target."""
+"""The latency of the candidate and of the repaired model, taking turns on the target; then their layers' times."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import NamedTuple
 
-from bringup.core.errors import RunError
+from bringup.core.errors import BringupError, RunError
 from bringup.core.model import Model
 from bringup.core.progress import Step
 from bringup.core.results.bench import Latency
@@ -15,7 +15,7 @@ from bringup.core.results.fix import Speed
 from bringup.jobs.fix.evaluator import Evaluator
 from bringup.measure.rounds import WARMUP_RUNS, race
 from bringup.measure.timing import summarise
-from bringup.runtimes.base import Stopwatch
+from bringup.runtimes.base import EndsWithProfile, Stopwatch
 from bringup.runtimes.registry import find_runtime
 
 _FEWEST_RUNS = 15
@@ -24,9 +24,10 @@ _FEWEST_RUNS = 15
 class Timings(NamedTuple):
     latencies: list[Latency | None]  # None for a model that does not run, or runs on a simulator
     speed: Speed | None
+    node_times: list[Mapping[str, float]]  # empty for a model that was not profiled
 
 
-def time_models(evaluator: Evaluator, models: Sequence[Model]) -> Timings:
+def time_models(evaluator: Evaluator, models: Sequence[Model], *, profile: bool = False) -> Timings:
     evaluator.progress(Step("timing"))
     evaluator.memory.make_room()
     samples: list[list[float]] = [[] for _ in models]
@@ -47,10 +48,20 @@ def time_models(evaluator: Evaluator, models: Sequence[Model]) -> Timings:
         while short := [index for index in watches if len(samples[index]) < WARMUP_RUNS + _FEWEST_RUNS]:
             for index in short:
                 run(index)
-    steady = (times[WARMUP_RUNS:] for times in samples)
-    return Timings(
-        [Latency(**summarise(times)._asdict(), count=len(times)) if times else None for times in steady], speed
-    )
+        latencies = [_latency(times[WARMUP_RUNS:]) for times in samples]
+        node_times = [_node_times(watches.get(index), each) if profile else {} for index, each in enumerate(latencies)]
+    return Timings(latencies, speed, node_times)
+
+
+def _latency(times: Sequence[float]) -> Latency | None:
+    return Latency(**summarise(times)._asdict(), count=len(times)) if times else None
+
+
+def _node_times(watch: Stopwatch | None, latency: Latency | None) -> Mapping[str, float]:
+    if isinstance(watch, EndsWithProfile) and latency and latency.median:
+        with suppress(BringupError):  # the times are a help, and no reason to lose a finished repair
+            return watch.end_with_profile(latency.median)
+    return {}
 
 
 def _stopwatch(evaluator: Evaluator, model: Model, stack: ExitStack) -> Stopwatch | None:

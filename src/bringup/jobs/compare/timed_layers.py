@@ -1,0 +1,52 @@
+"""Put the times of nodes on a result's layers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from bringup.core.results.compare import LAYER_TIMES_NOTE, CompareResult
+from bringup.jobs.compare.modules import with_modules
+
+if TYPE_CHECKING:
+    from bringup.core.graph import Graph
+
+
+def with_times(result: CompareResult, reference: Mapping[str, float], candidate: Mapping[str, float]) -> CompareResult:
+    layers = [
+        replace(
+            row,
+            reference_time_us=_total_time(row.nodes, reference),
+            candidate_time_us=_total_time(row.candidate_nodes, candidate),
+        )
+        for row in result.layers
+    ]
+    notes = [*_notes("reference", reference), *_notes("candidate", candidate)]
+    return replace(result, layers=layers, notes=[*result.notes, *notes])
+
+
+def with_candidate_times(result: CompareResult, candidate: Graph, times: Mapping[str, float]) -> CompareResult:
+    """For a job that has profiled the candidate itself. The layers inside an `If` have no time of their own."""
+    timed, nodes = with_times(result, {}, times), {node.name for node in candidate.nodes}
+    layers = [
+        row if nodes.issuperset(row.candidate_nodes) else replace(row, candidate_time_us=None) for row in timed.layers
+    ]
+    return with_modules(replace(timed, layers=layers))
+
+
+def _notes(side: str, times: Mapping[str, float]) -> list[str]:
+    from bringup.runtimes.base import NodeTimes  # it loads NumPy
+
+    if not isinstance(times, NodeTimes) or not times.latency_us:
+        return []
+    typed = f", computed in {times.compute_type}" if times.compute_type else ""
+    share = sum(times.values()) / times.latency_us
+    summary = f"the {side}'s sum to {share:.0%} of its median latency, {times.latency_us / 1e3:.4g} ms{typed}"
+    doubts = (f"in the {side}, {doubt}" for doubt in times.warnings)
+    return [f"{LAYER_TIMES_NOTE}{sentence}." for sentence in (summary, *doubts)]
+
+
+def _total_time(nodes: Sequence[str], times: Mapping[str, float]) -> float | None:
+    return sum(times.get(name, 0.0) for name in nodes) if times else None
