@@ -16,7 +16,7 @@ def _network(family):
 
 
 def _untimed(_, models, **__):
-    return timing.Timings([None] * len(models), None, [{}] * len(models))
+    return timing.Timings([None] * len(models), None, [{}] * len(models), {})
 
 
 @pytest.fixture

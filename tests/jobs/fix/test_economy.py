@@ -37,9 +37,9 @@ def repair_both_ways(monkeypatch, *arguments, **options):
     return tight
 
 
-def test_only_the_search_weighs_sound_layers(lossy):
+def test_the_diagnosis_names_the_costliest_of_losses_that_add_up(lossy):
     result = bringup.fix(*lossy)
-    assert (result.diagnosis.verdict, result.diagnosis.suspects) == ("fail", [])
+    assert result.diagnosis.verdict == "fail" and "h0" in result.diagnosis.suspects[0].nodes
     assert any("add up" in reason for reason in result.diagnosis.reasons)
     assert result.goal_met and "h0" in result.changes[-1].nodes
 
@@ -48,7 +48,9 @@ def test_each_model_is_timed_once_for_its_latency_and_its_layers(lossy, monkeypa
     monkeypatch.setattr(pipeline, "time_models", timing.time_models)
     result = bringup.fix(*lossy, budget_s=0.01)
     for comparison, standing in ((result.diagnosis, result.before), (result.verification, result.after)):
-        assert None not in [layer.candidate_time_us for layer in comparison.layers]
+        assert None not in [
+            time for row in comparison.layers for time in (row.reference_time_us, row.candidate_time_us)
+        ]
         assert any(f"median latency, {standing.latency_us.median / 1e3:.4g} ms" in note for note in comparison.notes)
 
 

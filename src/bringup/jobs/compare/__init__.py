@@ -31,7 +31,7 @@ docs/internals/compare.md explains the method at length.
 from bringup.jobs.compare.job import compare, run_request
 from bringup.jobs.compare.memory.estimate import MemoryEstimate, estimate_memory
 from bringup.jobs.compare.request import CompareRequest, SideRequest
-from bringup.jobs.compare.timed_layers import with_candidate_times
+from bringup.jobs.compare.timed_layers import with_given_times
 
 __all__ = [
     "CompareRequest",
@@ -40,5 +40,5 @@ __all__ = [
     "compare",
     "estimate_memory",
     "run_request",
-    "with_candidate_times",
+    "with_given_times",
 ]

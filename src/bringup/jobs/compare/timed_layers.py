@@ -27,11 +27,14 @@ def with_times(result: CompareResult, reference: Mapping[str, float], candidate:
     return replace(result, layers=layers, notes=[*result.notes, *notes])
 
 
-def with_candidate_times(result: CompareResult, candidate: Graph, times: Mapping[str, float]) -> CompareResult:
-    """For a job that has profiled the candidate itself. The layers inside an `If` have no time of their own."""
-    timed, nodes = with_times(result, {}, times), {node.name for node in candidate.nodes}
+def with_given_times(
+    result: CompareResult, reference: Mapping[str, float], candidate: Mapping[str, float], candidate_graph: Graph
+) -> CompareResult:
+    """For a job that has profiled both models itself. The layers inside an `If` have no time of their own."""
+    timed, nodes = with_times(result, reference, candidate), {node.name for node in candidate_graph.nodes}
     layers = [
-        row if nodes.issuperset(row.candidate_nodes) else replace(row, candidate_time_us=None) for row in timed.layers
+        row if nodes.issuperset(row.candidate_nodes) else replace(row, reference_time_us=None, candidate_time_us=None)
+        for row in timed.layers
     ]
     return with_modules(replace(timed, layers=layers))
 

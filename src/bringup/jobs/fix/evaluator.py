@@ -91,8 +91,16 @@ class Evaluator:
     def scorer(self) -> Scorer:
         return Scorer.after(self.ideal, self.request.limits)
 
-    def diagnose(self, model: Model, *, layer_times: bool = False) -> CompareResult:
-        """A quick comparison, on a few of the samples that choose the repair.
+    def diagnose(self, model: Model) -> CompareResult:
+        """What is wrong with the candidate. A repair times the layers last, and advice has no later step."""
+        return self._compare(self._quick_request(model), layer_times=not self.can_repair)
+
+    def find_faults(self, trial: Model) -> CompareResult:
+        """Only the broken layers: the search weighs the sound ones itself, once it has mended those."""
+        return self._compare(replace(self._quick_request(trial), rank_losses=False))
+
+    def _quick_request(self, model: Model) -> CompareRequest:
+        """On a few of the samples that choose the repair.
 
         Labels fit only all the samples, so it goes without them, and without the limits and tasks that may need them.
         """
@@ -100,15 +108,14 @@ class Evaluator:
         if request.labels:
             task = request.task if request.task in BUILT_IN else None
             request = replace(request, task=task, task_limits=Limits(), labels=None)
-        return self._compare(request, layer_times=layer_times)
+        return request
 
     def verify(self, model: Model) -> CompareResult:
         """What `compare` says on all the samples."""
-        return self._compare(self.request.comparison(model.path, self.samples), layer_times=False)
+        return self._compare(self.request.comparison(model.path, self.samples))
 
-    def _compare(self, request: CompareRequest, *, layer_times: bool) -> CompareResult:
-        """The search weighs the sound layers itself, once it has mended the others. Only advice needs them ranked."""
-        request = replace(request, layer_times=layer_times and self.memory.can_profile, rank_losses=not self.can_repair)
+    def _compare(self, request: CompareRequest, *, layer_times: bool = False) -> CompareResult:
+        request = replace(request, layer_times=layer_times and self.memory.can_profile)
         with self.memory.for_comparison() as limit:
             return run_request(replace(request, max_memory=limit), self.progress)
 

@@ -48,7 +48,7 @@ def repair_faults(builder: Builder, start: Repaired, diagnosis: CompareResult) -
         if latest is not best:
             evaluator.discard(latest.model)
         latest = Repaired(recipe, builder.build(recipe))
-        outcome = evaluator.diagnose(latest.model)
+        outcome = evaluator.find_faults(latest.model)
         if outcome.failure and not outcome.suspects:
             continue  # the same suspects get their next repair
         comparison, sqnr_db = outcome, _output_db(outcome)

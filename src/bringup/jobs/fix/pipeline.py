@@ -17,7 +17,7 @@ from bringup.core.results.fix import FixResult, Goal, Standing
 from bringup.formats.inputs import Samples, open_inputs
 from bringup.formats.models import open_model
 from bringup.formats.variant import variant_of, weight_bits
-from bringup.jobs.compare import with_candidate_times
+from bringup.jobs.compare import with_given_times
 from bringup.jobs.fix import files
 from bringup.jobs.fix.advice import advise
 from bringup.jobs.fix.builder import Builder
@@ -48,7 +48,7 @@ def run_repair(request: FixRequest, progress: Progress) -> FixResult:
     with open_target() as host, request.run_options.open_target() as target, closing(memory.keeper):
         evaluator = Evaluator(request, reference, candidate, samples, host, target, memory, progress)
         goal = goal_of(request, evaluator.ideal, candidate)
-        diagnosis = evaluator.diagnose(candidate, layer_times=not evaluator.can_repair)  # a repair times them last
+        diagnosis = evaluator.diagnose(candidate)
         evaluator.paired_outputs = _pair_outputs(reference, candidate, diagnosis, request.outputs)
         result = _diagnosed(evaluator, candidate, samples, goal, diagnosis)
         if diagnosis.failure and not diagnosis.suspects:
@@ -118,9 +118,9 @@ def _repaired(evaluator: Evaluator, candidate: Model, diagnosis: CompareResult, 
     (recipe, model), verification = _search(builder, diagnosis, result.goal, any(scores[0].misses(result.goal)))
     models = [candidate] if model is candidate else [candidate, model]
     scores += [evaluator.score(each, evaluator.verification_samples, "verifying") for each in models[1:]]
-    latencies, speed, node_times = time_models(evaluator, models, profile=evaluator.memory.can_profile)
-    diagnosis = with_candidate_times(diagnosis, candidate.graph, node_times[0])
-    verification = with_candidate_times(verification, model.graph, node_times[-1])
+    latencies, speed, node_times, reference_times = time_models(evaluator, models, profile=evaluator.memory.can_profile)
+    diagnosis = with_given_times(diagnosis, reference_times, node_times[0], candidate.graph)
+    verification = with_given_times(verification, reference_times, node_times[-1], model.graph)
     standings = [_standing(*each, result.goal) for each in zip(models, scores, latencies, strict=True)]
     misses = list(_misses(result.goal, scores[-1], standings[-1], verification))
     if misses and (own := next(evaluator.ideal.misses(result.goal), None)):

@@ -15,7 +15,7 @@ from bringup.core.results.fix import Speed
 from bringup.jobs.fix.evaluator import Evaluator
 from bringup.measure.rounds import WARMUP_RUNS, race
 from bringup.measure.timing import summarise
-from bringup.runtimes.base import EndsWithProfile, Stopwatch
+from bringup.runtimes.base import EndsWithProfile, Stopwatch, TimesNodes
 from bringup.runtimes.registry import find_runtime
 
 _FEWEST_RUNS = 15
@@ -25,6 +25,7 @@ class Timings(NamedTuple):
     latencies: list[Latency | None]  # None for a model that does not run, or runs on a simulator
     speed: Speed | None
     node_times: list[Mapping[str, float]]  # empty for a model that was not profiled
+    reference_times: Mapping[str, float]
 
 
 def time_models(evaluator: Evaluator, models: Sequence[Model], *, profile: bool = False) -> Timings:
@@ -50,7 +51,17 @@ def time_models(evaluator: Evaluator, models: Sequence[Model], *, profile: bool 
                 run(index)
         latencies = [_latency(times[WARMUP_RUNS:]) for times in samples]
         node_times = [_node_times(watches.get(index), each) if profile else {} for index, each in enumerate(latencies)]
-    return Timings(latencies, speed, node_times)
+    return Timings(latencies, speed, node_times, _reference_times(evaluator) if profile else {})
+
+
+def _reference_times(evaluator: Evaluator) -> Mapping[str, float]:
+    """Its layers' times on this machine, as `compare` gives them."""
+    with suppress(BringupError):
+        with evaluator.on_host(evaluator.reference) as session:
+            pass  # it is profiled in a process of its own, so this copy need not stay loaded
+        if isinstance(session, TimesNodes):
+            return session.node_times(evaluator.timing_feeds(evaluator.reference))
+    return {}
 
 
 def _latency(times: Sequence[float]) -> Latency | None:

@@ -23,6 +23,7 @@ from bringup.measure.sums import decibels
 LARGEST_LOSSES = 3
 NEAR_LIMIT_DB = 10  # losses that leave an output this far above its limit are not why it fails
 NOTABLE_SHARE = 0.01  # of the output error, for a sound layer to be named among the largest losses
+BLOCK_SHARE = 1 / 2  # of the output error, that a block of layers must make where no one layer does
 # Runs of the reference. Each reads all the weights, so a large model gets fewer: enough to halve down to one layer.
 MAX_RUNS, MIN_RUNS, MAX_BYTES_READ = 160, 32, 64 << 30
 
@@ -42,7 +43,7 @@ def with_largest_losses(suspects: list[Suspect], verdict: Verdict, runner: Runne
 
     ranked = [*suspects, *weigher.loss_suspects(losses, shares)]
     ranked.sort(key=lambda suspect: -effects.get(suspect.layer or 0, 0))
-    if not block or any(shares.get((index,), 0) >= 1 / 2 for index in losses):
+    if not block or any(shares.get((index,), 0) >= BLOCK_SHARE for index in losses):
         return ranked
     return [*ranked, weigher.block_suspect(block, shares.get(block))]
 
@@ -57,7 +58,7 @@ def _block_of_losses(effects: Mapping[int, float]) -> Block:
     layers, sizes = list(effects), list(effects.values())
     if max(sizes) >= SERIOUS_SHARE * sum(sizes):
         return ()
-    return tuple(layers[position] for position in shortest_block(sizes, 1 / 2))
+    return tuple(layers[position] for position in shortest_block(sizes, BLOCK_SHARE))
 
 
 class _Weigher:
