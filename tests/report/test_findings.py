@@ -54,7 +54,7 @@ def test_rounded_weights_are_told_to_get_only_what_they_lack(tmp_path, storage, 
 
 
 def test_the_precision_is_spelled_out_only_under_8_bits():
-    assert stored_precision("quantized_8bit", [7, 8]) == "quantized_8bit"
+    assert stored_precision("quantized_8bit", [7, 8]) == "8-bit quantised"
     assert stored_precision("quantized_8bit", [4, 8]) == "4/8-bit weights"
     assert stored_precision("mixed", [4]) == "mixed, 4-bit weights"
 
@@ -69,7 +69,7 @@ def test_calibration_on_other_inputs_is_the_first_reason(tmp_path, factor, misca
     )
     assert result.verdict == ("fail" if miscalibrated else "pass")
     if miscalibrated:
-        assert result.reasons[0].startswith("The model seems calibrated on inputs that were scaled differently: x ")
+        assert result.reasons[0].startswith("The model seems calibrated on inputs that were scaled differently: 'x' ")
         assert result.suspects[0].remedy.startswith("Calibrate again")
 
 
@@ -88,11 +88,11 @@ def test_a_pass_with_many_changed_answers_names_the_stricter_limit():
 def test_a_few_samples_give_a_warning_and_no_interval():
     few, enough = classified(2, 2), classified(8, 8)
     assert text.advice(few).startswith("Only 2 samples ran")
-    assert [task_text.figure_rows(result)[0][3] for result in (few, enough)] == ["too few samples", "0.3 to 1"]
+    assert [task_text.figure_rows(result)[0][3] for result in (few, enough)] == ["too few samples", "30.0% to 100.0%"]
     standing = Standing(top1_agreement=1, top1_interval=(0.3, 1), tasks=few.tasks)
     repair = FixResult(reference="a", candidate="b", goal_met=True, before=standing, verifying_samples=["0", "1"])
     assert fix_text.headline(repair).endswith("is 100.0%, measured on only 2 samples.")
-    assert fix_text.figures_table(repair)[1][0] == ["same top-1", "100.0%"]
+    assert fix_text.figures_table(repair)[1][0] == ["top-1 agreement", "100.0%"]
 
 
 def test_a_change_has_the_names_that_compare_gives_its_layers():

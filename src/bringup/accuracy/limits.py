@@ -24,7 +24,7 @@ def checked_limits(**given: float | None) -> dict[str, float]:
 
 
 def parse_limits(given: str | Iterable[str] | Mapping[str, float] | None) -> Limits:
-    """Limits on a task's figures, as FIGURE=VALUE or FIGURE<=VALUE. A mapping's key may end in "<=" too."""
+    """Limits on a task's figures, as METRIC=VALUE or METRIC<=VALUE. A mapping's key may end in "<=" too."""
     if isinstance(given, Mapping):
         written = [f"{figure.removesuffix('=')}={bound}" for figure, bound in given.items()]
         given = [*written, *(f"{figure}<={given[figure]}" for figure in getattr(given, "at_most", ()))]
@@ -45,6 +45,6 @@ def _parse_limit(text: str) -> tuple[str, str, float]:
     except ValueError:
         figure, sign, bound = "", "", math.nan
     if not (figure.strip() and math.isfinite(bound)):
-        remedy = "write FIGURE=VALUE, as in f1=0.9, or 'FIGURE<=VALUE' in quotes"
+        remedy = "write METRIC=VALUE, as in f1=0.9, or 'METRIC<=VALUE' in quotes"
         raise InputError(f"{text!r} is no limit", subject="--limit", remedy=remedy)
     return figure.strip(), sign, bound

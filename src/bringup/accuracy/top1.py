@@ -124,9 +124,9 @@ class Top1Stats:
 
     def describe_changes(self) -> str:
         """Why they are `beyond_chance` or `below_noise_floor`, as a clause that follows the output's name."""
-        changes = f"changes its top-1 answer {self.changed} of {self.count} times"
+        changes = f"has a top-1 agreement of {1 - self.changed / self.count:.1%}"
         if self.beyond_chance:
-            return f"{changes}; rounding explains about {self.expected_changes:.0f}, where two classes nearly tie"
+            return f"{changes}; rounding alone would leave about {1 - self.expected_changes / self.count:.0%}"
         return f"{changes}: noise drowns the gaps between its class scores (SQNR {self.centred_sqnr_db:.1f} dB)"
 
     def _change_chances(self) -> Array:

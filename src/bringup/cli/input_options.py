@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from bringup.cli.options import COUNT, last_of_each, together
+from bringup.cli.options import COUNT, WholeNumber, last_of_each, together
 
 _IMAGE_OPTIONS = ("resize", "mean", "scale", "std", "channel_order", "layout")
 
@@ -78,7 +78,7 @@ input_options = together(
         help="Use only the first N samples, or generate N random ones. [default: all, or 4 random ones]",
     ),
     click.option(
-        "--seed", type=click.IntRange(min=0), default=0, metavar="N", help="The seed for random inputs. [default: 0]"
+        "--seed", type=WholeNumber(min=0), default=0, metavar="N", help="The seed for random inputs. [default: 0]"
     ),
     shape_option,
     click.option(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from bringup.cli.input_options import parse_shape
-from bringup.cli.options import COUNT, SECONDS, each_of, last_of_each, together
+from bringup.cli.options import COUNT, SECONDS, WholeNumber, each_of, last_of_each, together
 
 
 def _parse_pair(text: str) -> tuple[str, str]:
@@ -52,7 +52,7 @@ measure_options = together(
     ),
     click.option(
         "--warmup",
-        type=click.IntRange(min=0),
+        type=WholeNumber(min=0),
         metavar="N",
         help="The number of untimed inferences to run first. [default: until the latency is steady]",
     ),

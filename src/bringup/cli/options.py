@@ -1,5 +1,6 @@
 """Options that mean the same in every command."""
 
+import math
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,17 +12,33 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 MAX_SECONDS = 1_000_000
 
 
-class _Seconds(click.FloatRange):
+class WholeNumber(click.IntRange):
+    """Says its range in words, where click says "x>=1"."""
+
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        seconds = super().convert(value, param, ctx)
-        if not seconds <= MAX_SECONDS:  # NaN passes a range, and the system's timers overflow
-            self.fail(f"{value} is not a number of seconds up to {MAX_SECONDS:,}.", param, ctx)
+        try:
+            return super().convert(value, param, ctx)
+        except click.BadParameter:
+            bounds = f"of {self.min} or more" if self.max is None else f"from {self.min} to {self.max:,}"
+            self.fail(f"give a whole number {bounds}, not {value!r}.", param, ctx)
+
+
+class Seconds(click.FloatRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        most = self.max or MAX_SECONDS  # the system's timers overflow
+        try:
+            seconds = super().convert(value, param, ctx)
+        except click.BadParameter:
+            seconds = math.nan
+        if not seconds <= most:  # NaN passes a range, but not this
+            least = "above 0 and" if self.min_open else "from 0"
+            self.fail(f"give a number of seconds {least} up to {most:,}, not {value!r}.", param, ctx)
         return seconds
 
 
 PATH = click.Path(path_type=Path, readable=False)  # the reader gives a better message than click does
-SECONDS = _Seconds(min=0, min_open=True)
-COUNT = click.IntRange(min=1)
+SECONDS = Seconds(min=0, min_open=True)
+COUNT = WholeNumber(min=1)
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:

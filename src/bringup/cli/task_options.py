@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from bringup.cli.options import PATH, together
+from bringup.cli.options import COUNT, PATH, together
 
 task_options = together(
     click.option(
@@ -16,7 +16,7 @@ task_options = together(
     click.option(
         "--limit",
         multiple=True,
-        metavar="FIGURE=VALUE",
+        metavar="METRIC=VALUE",
         help="Replace the pass limit of one of the task's metrics, such as f1=0.9 or 'error<=0.1'. Repeatable.",
     ),
 )
@@ -44,7 +44,7 @@ outputs_option = click.option(
 
 generate_option = click.option(
     "--generate",
-    type=click.IntRange(min=1),
+    type=COUNT,
     metavar="N",
     help="For a language model: decode N tokens after each prompt through its KV cache, and compare them.",
 )

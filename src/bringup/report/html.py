@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import re
 import zlib
 from base64 import b64encode
 from contextlib import suppress
@@ -12,7 +13,7 @@ from typing import Any
 
 import jinja2
 from jinja2.bccache import Bucket
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from bringup.core.results.base import Result
 from bringup.core.results.encoding import encode_json, escape_surrogates
@@ -44,7 +45,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(asset=_asset, page_data=_page_data)
-    environment.filters.update(duration=text.duration, byte_size=text.byte_size)
+    environment.filters.update(duration=text.duration, byte_size=text.byte_size, with_code=_with_code)
     environment.filters.update(counted=text.counted, printable=text.printable, file_name=_file_name)
     return environment
 
@@ -65,6 +66,11 @@ def _compiled_templates() -> jinja2.BytecodeCache | None:
 
 def _file_name(path: str) -> str:
     return text.printable(PurePath(path).name or path)
+
+
+def _with_code(sentence: str) -> Markup:
+    """What the terminal shows between backticks is set as code."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(sentence))))
 
 
 def _asset(name: str) -> Markup:

@@ -41,7 +41,7 @@ def _printed(console: Terminal, show: Callable[[], None]) -> str:
 
 
 def _show_notes(result: Result, console: Terminal) -> None:
-    """The many notes on the profilers' figures are left to the report. The table of layers calls such times rough."""
+    """The note on the profilers' figures is left to the report. The table of layers calls such times rough."""
     for note in dict.fromkeys(result.notes):
         if not note.startswith(LAYER_TIMES_NOTE):
             say(console, styled("note: ", "warn"), note)

@@ -15,6 +15,7 @@ Rows: TypeAlias = Sequence[Sequence[object]]  # a table, its header first
 # Control characters, lone surrogates, and the marks that reorder text on the screen.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+|inf)([eE][-+]?\d+)?|-")
+_VARIANTS = {"quantized_8bit": "8-bit quantised", "quantized_16bit": "16-bit quantised", "unquantized": "unquantised"}
 
 
 def printable(text: object) -> str:
@@ -29,12 +30,18 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def percent(fraction: float | None) -> str:
+    """Never 100% for a part."""
+    return "-" if fraction is None else f"{min(fraction, 0.999) if fraction < 1 else fraction:.1%}"
+
+
 def stored_precision(variant: str | None, weight_bits: Sequence[int]) -> str:
-    """The variant; or the weights' widths, where `quantized_8bit` would hide that they are narrower."""
+    """The variant in words; or the weights' widths, where "8-bit" would hide that they are narrower."""
+    words = _VARIANTS.get(variant or "", variant or "")
     if not weight_bits or weight_bits[0] >= 7:  # seven bits are int8 with room to spare
-        return variant or ""
+        return words
     widths = f"{'/'.join(map(str, weight_bits))}-bit weights"
-    return widths if variant == "quantized_8bit" else f"{variant}, {widths}"
+    return widths if variant == "quantized_8bit" else f"{words}, {widths}"
 
 
 def located(source: SourceLocation | None) -> str:

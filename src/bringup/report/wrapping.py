@@ -64,10 +64,11 @@ def line_spans(text: str, width: int, indent: int = 0, whole: Sequence[Span] = (
     yield start, end
 
 
-def tell(paragraph: str, names: Iterable[str] = ()) -> None:
-    """Print on standard error. `names` are the paths in it that the user may not have typed."""
-    text, width = printable(paragraph), screen_width(sys.stderr)
-    print(text if width is None else _wrapped(text, width, [*given_names(), *names]), file=sys.stderr, flush=True)
+def tell(paragraph: str, names: Iterable[str] = (), *, stream: TextIO | None = None) -> None:
+    """Print on `stream`, or standard error. `names` are the paths in it that the user may not have typed."""
+    stream = stream or sys.stderr
+    text, width = printable(paragraph), screen_width(stream)
+    print(text if width is None else _wrapped(text, width, [*given_names(), *names]), file=stream, flush=True)
 
 
 def _wrapped(text: str, width: int, names: Iterable[str]) -> str:

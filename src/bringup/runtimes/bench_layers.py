@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from bringup.core.graph import Graph, Node
-from bringup.core.results.bench import LayerTime
+from bringup.core.results.bench import DOUBTFUL_RANKING, ROUGH_LAYERS, LayerTime
 from bringup.measure.timing import STALL, TOLERANCE, without_stalls
 from bringup.runtimes.base import CPU, Profile
 
@@ -53,7 +53,7 @@ def _disagreement(layers: Sequence[LayerTime], profiled_us: float | None, latenc
     ratio = sum(layer.time_us or 0 for layer in layers) / latency_us
     if ratio > STALL:
         return (
-            f"layer times are rough: the layers sum to {ratio:.1f} times the latency, because the profiler or other "
+            f"{ROUGH_LAYERS}: the layers sum to {ratio:.1f} times the latency, because the profiler or other "
             "programs slowed them; use them only to compare layers"
         )
     if profiled_us and layers[0].spread_us and latency_us > STALL * profiled_us:
@@ -66,18 +66,18 @@ def _disagreement(layers: Sequence[LayerTime], profiled_us: float | None, latenc
 
 def _doubtful_ranking(slowest_first: Sequence[LayerTime], inferences: int | None) -> str | None:
     slowest, *others = slowest_first
-    start = "noise could change the ranking of the layers"
     if others and slowest.spread_us and inferences:
         # Where one layer was mostly stalled, another may have been every time, which its readings cannot show.
         clean = inferences - max(layer.stalls for layer in slowest_first)
         if clean < max(CLEAN_READINGS, inferences / 2):
             remedy = "stop other work" if clean < inferences / 2 else "profile for longer, with bench's --budget"
-            return f"{start}: only {clean} of {inferences} readings of one layer were undisturbed; {remedy}"
+            finding = f"only {clean} of {inferences} readings of one layer were undisturbed"
+            return f"{DOUBTFUL_RANKING}: {finding}; {remedy}"
     rivals = [_short_name(layer) for layer in others if _bounds(layer)[1] > _bounds(slowest)[0]]
     if not rivals:
         return None
     more = f" and {len(rivals) - RANKED_BY_NAME} more" if len(rivals) > RANKED_BY_NAME else ""
-    return f"{start}: {', '.join(rivals[:RANKED_BY_NAME])}{more} may be as slow as {_short_name(slowest)}"
+    return f"{DOUBTFUL_RANKING}: {', '.join(rivals[:RANKED_BY_NAME])}{more} may be as slow as {_short_name(slowest)}"
 
 
 def _short_name(layer: LayerTime) -> str:

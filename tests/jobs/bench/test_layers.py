@@ -104,8 +104,8 @@ def test_an_integer_model_says_so(profile, samples):
 
 
 def test_compare_holds_its_layer_times_against_the_latency(tiny):
-    notes = [note for note in bringup.compare(tiny, tiny, layer_times=True).notes if "of its median latency" in note]
-    assert [note.endswith("computed in float32.") for note in notes] == [True, True]
+    (note,) = [note for note in bringup.compare(tiny, tiny, layer_times=True).notes if "of its median latency" in note]
+    assert note.count("computed in float32") == 2
 
 
 def test_snpe_s_two_gaps_are_shown_apart(cli, tmp_path):

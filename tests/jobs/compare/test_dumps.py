@@ -99,7 +99,7 @@ def test_any_two_folders_pair_by_name_or_by_a_table(tmp_path):
         np.save(tmp_path / folder / f"{names[1]}.npy", RAMP * scale)
     plain = bringup.compare(tmp_path / "a", tmp_path / "b")
     assert (plain.verdict, plain.coverage, plain.unpaired.candidate) == ("fail", 0.5, ["dense 2"])
-    assert plain.reasons == ["The output fc2 was not checked: the candidate has no file for it."]
+    assert plain.reasons == ["The output 'fc2' was not checked: the candidate has no file for it."]
     (tmp_path / "pairs.csv").write_text("dense 2;fc2\nfc1;typo\n")
     assert "fc1, typo" in bringup.compare(tmp_path / "a", tmp_path / "b", map=tmp_path / "pairs.csv").notes[0]
     assert bringup.compare(tmp_path / "a", tmp_path / "b", map=[tmp_path / "pairs.csv"]).suspects[0].nodes == ["fc2"]

@@ -300,4 +300,4 @@ def test_a_faulty_input_is_named_as_the_input_and_not_as_its_reader(tmp_path, cl
         q = QuantizeLinear(x, xs, zero) r = DequantizeLinear(q, xs, zero) y = MatMul(r, w) }"""
     candidate = write(tmp_path / "b.onnx", text, xs=np.float32(3), zero=np.int8(0), w=WEIGHTS)
     compare(write(tmp_path / "a.onnx", PRODUCT, w=WEIGHTS), candidate).save(tmp_path / "out")
-    assert "at the input x" in cli("runs", "show", "out").stdout
+    assert "at the input 'x'" in cli("runs", "show", "out").stdout

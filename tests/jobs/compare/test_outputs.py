@@ -43,7 +43,7 @@ def folder(path, **tensors):
 
 def test_an_inner_tensor_does_not_stand_for_a_lost_output(compare):
     result = compare(TWO_OUTPUTS, ONE_OUTPUT, normal(2, 8))
-    assert result.verdict == "fail" and "The output t was not checked" in headline(result)
+    assert result.verdict == "fail" and "The output 't' was not checked" in headline(result)
     assert [(output.name, output.checked) for output in result.outputs] == [("y", True), ("t", False)]
 
 
@@ -262,7 +262,7 @@ def test_fix_judges_all_samples(tmp_path):
 def test_fix_does_not_call_a_model_sound_that_lacks_an_output(tmp_path):
     models = write(tmp_path / "a.onnx", TWO_OUTPUTS), write(tmp_path / "b.onnx", ONE_OUTPUT), normal(4, 8)
     result = bringup.fix(*models, output=tmp_path / "all", budget_s=0.05)
-    assert not result.goal_met and not result.improved and "output t" in result.misses[0]
+    assert not result.goal_met and not result.improved and "output 't'" in result.misses[0]
     assert bringup.fix(*models, output=tmp_path / "part", outputs="y", budget_s=0.05).goal_met
 
 

@@ -82,7 +82,7 @@ def test_a_function_without_a_limit_leaves_the_decibels_in_force(dumps, tmp_path
     [
         ({"task": "detecton"}, "no task 'detecton'"),
         ({"task": "detection"}, "detection needs boxes"),
-        ({"task": "embedding", "limit": "f1=0.5"}, "'f1' is no figure of embedding"),
+        ({"task": "embedding", "limit": "f1=0.5"}, "'f1' is no metric of embedding"),
         ({"task": "mine.py:absent"}, "choose from: raises, lists"),
         ({"task": "mine.py:raises"}, r"(?s)raises raised KeyError.*mine.py, line 2"),
         ({"task": "mine.py:lists"}, "returned a list"),

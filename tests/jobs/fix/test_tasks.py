@@ -115,7 +115,7 @@ def test_a_fault_that_only_decoding_shows_is_repaired(tmp_path):
     ("flags", "words"),
     [
         (("--task", "detection"), "detection needs"),
-        (("--limit", "f1=0.9"), "'f1' is no figure"),
+        (("--limit", "f1=0.9"), "'f1' is no metric"),
         (("--labels", "labels.txt"), "holds 2 label(s) for 24 input(s)"),
         (("--task", "own.py:fails"), "raised KeyError"),
         (("--task", "own.py:gap"), "the repair has no goal"),

@@ -109,4 +109,4 @@ def test_scores_at_the_threshold_are_excused_only_by_a_nudge_that_does_as_much(d
 
 def test_a_task_or_limit_that_does_not_fit_a_model_leaves_a_doubt(detected):
     assert "--task was not applied" in detected(0, task=load_task("generation")).warning
-    assert "'miou' is none of its figures" in detected(0, limits=Limits({"miou": 0.9})).warning
+    assert "'miou' is none of its metrics" in detected(0, limits=Limits({"miou": 0.9})).warning

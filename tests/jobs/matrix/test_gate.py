@@ -123,8 +123,8 @@ def test_nan_and_missing_outputs_are_never_ok(cli, moody, tmp_path):
     outcome = cli("matrix", "models", *moody, *QUICK, "--json")
     assert (outcome.code, statuses(outcome.json)) == (1, {"both.onnx": ("wrong",) * 2, "missing.onnx": ("wrong", "ok")})
     assert [cell["reason"][:21] for cell in cells(outcome.json).values()] == [
-        "output logits is NaN ",
-        "output logits is miss",
+        "output 'logits' is Na",
+        "output 'logits' is mi",
     ]
     assert [row["speedup"] for row in outcome.json["rows"]] == [None, None]
 

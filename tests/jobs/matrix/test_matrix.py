@@ -74,7 +74,7 @@ def test_a_mixed_folder_gives_a_whole_table_here_and_over_ssh_at_once(cli, mixed
         assert all(cell["reason"] or cell["latency_us"] for row in rows.values() for cell in row["cells"].values())
     counts = ElementTree.parse(tmp_path / "out" / "junit.xml").getroot().attrib
     assert (counts["tests"], counts["failures"], counts["skipped"]) == ("24", "4", "12")
-    assert "| input shape | variant | local: NPU | local: CPU |" in (tmp_path / "out/matrix.md").read_text()
+    assert "| input shape | precision | local: NPU | local: CPU |" in (tmp_path / "out/matrix.md").read_text()
     page = open_report(tmp_path / "out" / "report.html")
     assert marks(page, "#times") == 8
     page.locator("#matrix a").first.click()

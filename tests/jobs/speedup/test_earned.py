@@ -150,7 +150,7 @@ def test_a_speedup_that_is_not_the_ratio_of_the_medians_says_why():
     baseline = [2000] * 14 + [6000] * 46  # the load rises once the quick variant has stopped running
     undecided = [time * (1.2 if number % 2 else 0.8) for number, time in enumerate(baseline)]
     early = replayed(baseline, [1000] * 60, undecided, repeat=60).comparisons[0]
-    assert (early.speedup, "ratio is 6, but the verdict used only" in early.reason) == (pytest.approx(2), True)
+    assert (early.speedup, "gives 6x, but the verdict used only" in early.reason) == (pytest.approx(2), True)
     (mixed,) = replayed([100, 1000, 1100] * 3, [90, 200, 1000] * 3, repeat=9).comparisons
     assert "the median of each round's own ratio" in mixed.reason
 
@@ -171,8 +171,8 @@ def checked(tmp_path, variant, baseline=SUM, **settings):
     [
         (SUM.replace("y = Add(x, x)", "r = Relu(x) y = Add(r, x)"), "on sample 38 of 40"),
         (SUM.replace("y = Add(x, x)", "r = Sqrt(x) s = Mul(r, r) y = Add(s, x)"), "NaN or Inf in 1 places"),
-        (SUM.replace("ArgMax", "ArgMin"), "output top differs"),
-        (SUM.replace(", int64[1] top", ""), "output top is missing"),
+        (SUM.replace("ArgMax", "ArgMin"), "output 'top' differs"),
+        (SUM.replace(", int64[1] top", ""), "output 'top' is missing"),
         (SUM.replace("Add(x, x)", "ReduceMax(x)").replace("[1,16] y", "[1,1] y"), "has the shape [1, 1]"),
     ],
 )

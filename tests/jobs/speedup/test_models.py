@@ -51,7 +51,7 @@ def test_a_named_task_and_its_limit_decide(model, tmp_path):
     options = {"models": [tmp_path / name for name in models], "repeat": 2, "task": "embedding"}
     (scaled,) = bringup.speedup(**options, limit={"cosine": 0.99}).comparisons
     assert scaled.output_checked and scaled.verdict != "wrong-output"
-    with pytest.raises(InputError, match="'f1' is none of its figures"):
+    with pytest.raises(InputError, match="'f1' is none of its metrics"):
         bringup.speedup(**options, limit="f1=0.9")
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from bringup.core.errors import InputError
-from bringup.core.results.compare import TaskSample
+from bringup.core.results.compare import TaskResult, TaskSample
 
 if TYPE_CHECKING:
     from bringup.core.tensor import Array, Feeds
@@ -73,6 +73,14 @@ class Limits(Mapping[str, float]):
             if not (value <= bound if name in self.at_most else value >= bound):
                 shown = f"{value:.9g}" if f"{value:.3g}" == f"{bound:.3g}" else f"{value:.3g}"
                 yield f"{name} is {shown}, {'over' if name in self.at_most else 'under'} the limit of {bound:g}."
+
+
+def beside_headline(task: TaskResult, failure: str) -> str:
+    """A failure to print after the task's headline. Of a metric that the headline gives, only the limit is news."""
+    for name, bound in task.limits.items():
+        if failure.startswith(f"{name} is ") and name in task.headline.split():
+            return f"A pass needs {name} to be at {'most' if name in task.at_most else 'least'} {bound:g}."
+    return failure
 
 
 class TaskStats(Protocol):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from msgspec import structs
 
 from bringup.accuracy.layout import LayoutOptions, align
-from bringup.accuracy.tasks.base import Limits, Sample
+from bringup.accuracy.tasks.base import Limits, Sample, beside_headline
 from bringup.accuracy.tasks.choice import ChosenTask
 from bringup.accuracy.tasks.evaluate import TaskTotals, attribute, decides, judge_task, measure_task
 from bringup.core.results.compare import TaskResult
@@ -34,7 +34,8 @@ class TaskFinding:
         result = self.result
         if not result.failures:
             return None
-        finding, failure = result.headline or f"fails its task, {result.name}", result.failures[0].rstrip(".")
+        finding = result.headline or f"fails its task, {result.name}"
+        failure = beside_headline(result, result.failures[0]).rstrip(".")
         guess = f" (the task, {result.name}, is a guess, which --task overrides)" if result.guessed else ""
         return f"it {finding}: {failure[:1].lower()}{failure[1:]}{guess}"
 
@@ -87,4 +88,4 @@ def unused_limit(limits: Limits, findings: Sequence[TaskFinding]) -> str | None:
     """A clause, if a limit names no figure of these tasks. Any output has `sqnr_db`."""
     figures = dict.fromkeys([*(name for finding in findings for name in finding.result.figures), "sqnr_db"])
     unused = [name for name in limits if name not in figures]
-    return f"{unused[0]!r} is none of its figures, which are {', '.join(figures)}" if unused else None
+    return f"{unused[0]!r} is none of its metrics, which are {', '.join(figures)}" if unused else None

@@ -46,7 +46,7 @@ class ClassificationStats(BaseStats):
         yield from limits.missed(self.figures())
         for name, top1 in () if "agreement" in limits else self.top1.items():
             if top1.beyond_chance or top1.below_noise_floor:
-                yield f"The output {name} {top1.describe_changes()}."
+                yield f"The output {name!r} {top1.describe_changes()}."
 
     def headline(self) -> str:
         return f"gives the same answer {self.kept:,} of {self.answers:,} times"

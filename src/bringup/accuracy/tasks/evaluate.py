@@ -137,7 +137,7 @@ def check_limit_names(given: Limits, results: Sequence[TaskResult]) -> None:
     if unknown and known and not any(result.unmeasured for result in results):
         tasks = " and ".join(dict.fromkeys(result.name for result in results))
         remedy = f"choose from {', '.join(known)}, or name another task with --task"
-        raise InputError(f"{unknown[0]!r} is no figure of {tasks}", subject="--limit", remedy=remedy)
+        raise InputError(f"{unknown[0]!r} is no metric of {tasks}", subject="--limit", remedy=remedy)
 
 
 def attribute(task: Task, name: str) -> Any:

@@ -36,7 +36,7 @@ class Means(BaseStats):
         return {name: total / count for name, (total, count) in self.sums.items()}
 
     def why_unmeasured(self) -> str | None:
-        return None if self.sums else "the function returned no figure"
+        return None if self.sums else "the function returned no metric"
 
     def is_conclusive(self, limits: Limits) -> bool:
         return bool(limits)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,7 @@ from typing import Any
 import click
 
 from bringup.cli.main import print_error
-from bringup.cli.options import COUNT, PATH, together
+from bringup.cli.options import COUNT, PATH, WholeNumber, together
 from bringup.core.errors import InputError, unreadable
 from bringup.core.results.compare import CompareResult
 from bringup.formats.ascend.names import mangle
@@ -27,9 +28,10 @@ from bringup.jobs.msaccucmp.table import Row, Table
 from bringup.jobs.msaccucmp.verdict import advise
 from bringup.report import msaccucmp as report
 from bringup.report.text import printable
+from bringup.report.wrapping import tell
 from bringup.results.files import write_whole
 
-INDEX = click.IntRange(min=0)
+INDEX = WholeNumber(min=0)
 
 sides = together(
     click.option(
@@ -124,7 +126,7 @@ def command() -> None:
 @click.option(
     "-n",
     "--topn",
-    type=click.IntRange(1, 10_000),
+    type=WholeNumber(1, 10_000),
     default=20,
     help="With -op: how many of the worst elements to list. [default: 20]",
 )
@@ -152,7 +154,7 @@ def compare(*, dump: Path, truth: Path, folder: Path, **options: Any) -> Code:
     algorithms, table = _algorithms(options["algorithm"]), Table(dump, truth, maps)
     rows = _select_rows(list(table.rows()), options["span"], options["select"])
     if options["ffts"]:
-        click.echo("note: -ffts is ignored: the slices of an operator are always joined.", err=True)
+        tell("note: -ffts is ignored: the slices of an operator are always joined.")
     if options["mapping"]:
         _write(_timestamped(folder, "mapping", ".csv"), report.mapping_csv(rows))
         return Code.PASSED
@@ -168,7 +170,7 @@ def compare(*, dump: Path, truth: Path, folder: Path, **options: Any) -> Code:
         overflow = options["overflow"] or options["advisor"]
         _write_result(table, rows, algorithms, folder, sequence=chosen, overflow=overflow)
         if not dump.is_dir() and rows:
-            click.echo(_figures(rows[0], algorithms))
+            _show(_figures(rows[0], algorithms))
     return _conclude(rows, result, folder, whole=not chosen and options["op_name"] is None, advisor=options["advisor"])
 
 
@@ -184,7 +186,7 @@ def file_compare(*, dump: Path, truth: Path, folder: Path) -> Code:
     with refusing_with(Code.INCOMPARABLE):
         result = compare_sides(truth, dump)
     rows = [table.measured(row, sum(report.ALGORITHMS.values(), ())) for row in table.rows()]
-    click.echo(figures := "\n".join(_figures(row, algorithms) for row in rows))
+    _show(figures := "\n".join(_figures(row, algorithms) for row in rows))
     _write(_timestamped(folder, "file_result", ".txt"), figures + "\n")
     return advise(rows, result, whole=True)[0]
 
@@ -306,8 +308,8 @@ def _conclude(rows: Sequence[Row], result: CompareResult, folder: Path, *, whole
     if advisor:
         _write(folder / "advisor_summary.txt", report.advisor_summary(advice))
     for row in [row for row in rows if row.damaged or not row.side][:10]:
-        click.echo(printable(f"{row.node.name}: {row.reason}"))
-    click.echo(printable(f"{advice.row.node.name}: {advice.text}" if advice.row else advice.text))
+        tell(f"{row.node.name}: {row.reason}", stream=sys.stdout)
+    tell(f"{advice.row.node.name}: {advice.text}" if advice.row else advice.text, stream=sys.stdout)
     return code
 
 
@@ -326,6 +328,11 @@ def _examine(table: Table, row: Row, folder: Path, top: int, lines: int | None) 
 def _figures(row: Row, algorithms: Sequence[str]) -> str:
     lines = [f"{name}: {report.figure(row, name)}" for name in algorithms]
     return "\n".join(filter(None, [*lines, printable(row.reason)]))
+
+
+def _show(lines: str) -> None:
+    for line in lines.splitlines():
+        tell(line, stream=sys.stdout)
 
 
 def _timestamped(folder: Path, stem: str, suffix: str) -> Path:

@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 from bringup.cli.delivery import Run, deliver
-from bringup.cli.options import PATH, TARGET_HELP, ssh_config_option
+from bringup.cli.options import PATH, TARGET_HELP, Seconds, ssh_config_option
 from bringup.core.errors import InputError, UnavailableError
 from bringup.core.results.base import Result
 from bringup.formats.qualcomm.bench_config import BUFFERS, LEVELS, BenchConfig, read_config
@@ -69,7 +69,7 @@ SYSTEMS = {
 @click.option(
     "-s",
     "--sleep",
-    type=click.FloatRange(0, 86_400),
+    type=Seconds(0, 86_400),
     default=0,
     metavar="S",
     help="The seconds to wait between runs. [default: 0]",

@@ -9,6 +9,10 @@ from bringup.core.results.base import Failure, Record, Result
 RunStatus: TypeAlias = Literal["ok", "partial", "fallback", "wrong", "fail", "unavailable"]
 FINDINGS: tuple[RunStatus, ...] = ("fallback", "wrong", "fail")
 
+# How the warnings start that bear on the layers' times, and not on the latency.
+ROUGH_LAYERS = "layer times are rough"
+DOUBTFUL_RANKING = "noise could change the ranking of the layers"
+
 # In the order of a report. Some phases contain others, so they are never added up.
 PHASES = {
     "load": "Reading the model's file; for SNPE, only its metadata.",

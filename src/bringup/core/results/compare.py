@@ -18,7 +18,7 @@ Outcome: TypeAlias = Literal["identical", "compared", "nonfinite", "shape_mismat
 NOT_CHOSEN = "it is not among --outputs"  # an `Output.reason`
 LOSSES_ADD_UP = "No single layer is broken, but the rounding errors of many add up."  # one of the `reasons`
 CASE_SCRIPT = "reproduce.py"  # in the folder of an `ExtractedCase`
-LAYER_TIMES_NOTE = "Layer times: "  # starts each note about them
+LAYER_TIMES_NOTE = "Layer times: "  # starts the note about them
 
 
 class Metrics(Record, frozen=True, kw_only=True):

@@ -33,6 +33,8 @@ RANDOM_SAMPLES = 4
 
 _Sources: TypeAlias = Mapping[str, Path | StoredArray]  # by input
 
+_IMAGE_FLAGS = "pass --mean, --std or --scale, and --channel-order"
+
 
 def open_inputs(
     inputs: Inputs,
@@ -69,6 +71,11 @@ def open_inputs(
     if prompts:
         opener.take_prompts()
     return opener.open(list(inputs) if isinstance(inputs, list | tuple) else [inputs], samples)
+
+
+def without_image_flags(note: str) -> str:
+    """For a command that has no flags for images."""
+    return note.replace(_IMAGE_FLAGS, "give its prepared inputs as .npy")
 
 
 def _random(graph: Graph, shapes: Shapes | None, count: int, seed: int) -> Samples:
@@ -123,10 +130,8 @@ class _Opener:
             self.notes.append(f"Left out, because they are not input files: {_listed(finder.left_out)}.")
         for name, preprocessing in self.preprocessings.items():
             if preprocessing.assumption:
-                self.notes.append(
-                    f"Images for {name!r} were normalised {preprocessing.assumption}. "
-                    "If the model was trained otherwise, pass --mean, --std or --scale, and --channel-order."
-                )
+                assumed = f"Images for {name!r} were normalised {preprocessing.assumption}"
+                self.notes.append(f"{assumed}. If the model was trained otherwise, {_IMAGE_FLAGS}.")
         if not self.preprocessings and replace(self.options, layout=None) != ImageOptions():
             self.notes.append("The image options were not used: they apply to image files, and not to arrays.")
         origin = _listed([str(path) for path in self.paths]) or "arrays given in Python"

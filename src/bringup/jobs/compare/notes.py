@@ -58,8 +58,8 @@ def _on_output_figures(verdict: Verdict) -> Iterator[str]:
         if (sums := stats.unpadded) is not None and sums.elements < stats.total.elements:
             name = verdict.plan.layers[index].pair.reference
             yield (
-                f"The figures for {name} include padding. It is judged on its real tokens, whose SQNR is "
-                f"{format_db(sums.sqnr_db)}. The input {stats.mask} is taken for their mask, by its name. "
+                f"The figures for {name!r} include padding. It is judged on its real tokens, whose SQNR is "
+                f"{format_db(sums.sqnr_db)}. The input {stats.mask!r} is taken for their mask, by its name. "
                 "To hold all tokens to a limit in decibels, use --min-sqnr."
             )
 

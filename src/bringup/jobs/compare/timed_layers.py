@@ -23,7 +23,7 @@ def with_times(result: CompareResult, reference: Mapping[str, float], candidate:
         )
         for row in result.layers
     ]
-    notes = [*_notes("reference", reference), *_notes("candidate", candidate)]
+    notes = _notes({"reference": reference, "candidate": candidate})
     return replace(result, layers=layers, notes=[*result.notes, *notes])
 
 
@@ -39,16 +39,20 @@ def with_given_times(
     return with_modules(replace(timed, layers=layers))
 
 
-def _notes(side: str, times: Mapping[str, float]) -> list[str]:
+def _notes(sides: Mapping[str, Mapping[str, float]]) -> list[str]:
+    """One for both sides, if either was profiled."""
     from bringup.runtimes.base import NodeTimes  # it loads NumPy
 
-    if not isinstance(times, NodeTimes) or not times.latency_us:
-        return []
-    typed = f", computed in {times.compute_type}" if times.compute_type else ""
-    share = sum(times.values()) / times.latency_us
-    summary = f"the {side}'s sum to {share:.0%} of its median latency, {times.latency_us / 1e3:.4g} ms{typed}"
-    doubts = (f"in the {side}, {doubt}" for doubt in times.warnings)
-    return [f"{LAYER_TIMES_NOTE}{sentence}." for sentence in (summary, *doubts)]
+    sums, is_rough = [], False
+    for side, times in sides.items():
+        if isinstance(times, NodeTimes) and times.latency_us:
+            typed = f", computed in {times.compute_type}" if times.compute_type else ""
+            share = sum(times.values()) / times.latency_us
+            latency = f"{times.latency_us / 1e3:.4g} ms{typed}"
+            sums.append(f"the {side}'s sum to {share:.0%} of its median latency, {latency}")
+            is_rough |= bool(times.warnings)
+    caveat = " They are rough, so rely only on large differences between layers." if is_rough else ""
+    return [f"{LAYER_TIMES_NOTE}{'; '.join(sums)}.{caveat}"] if sums else []
 
 
 def _total_time(nodes: Sequence[str], times: Mapping[str, float]) -> float | None:

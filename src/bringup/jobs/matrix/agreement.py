@@ -76,7 +76,7 @@ def judge_outputs(
     allowed = precision.coarsest([precision.of_variant(variant or "unquantized"), precision.FLOAT16])
     stats = _measure(graph, on_cpu, on_device)
     if changed := [name for name in on_cpu if _is_other_text(on_cpu[name], on_device.get(name))]:
-        return Agreement(-math.inf, f"output {changed[0]} has different text from the CPU's")
+        return Agreement(-math.inf, f"output {changed[0]!r} has different text from the CPU's")
     if not stats:
         return None
     purpose = purpose or Purpose()
@@ -107,7 +107,7 @@ def judge_outputs(
     complaint = next((finding.complaint for finding in findings if finding.complaint), None)
     if faults and not complaint:
         worst = min(faults, key=sqnr_db.__getitem__)
-        complaint = f"output {worst} {_describe(faults[worst][0], stats[worst], limits[worst], allowed)}"
+        complaint = f"output {worst!r} {_describe(faults[worst][0], stats[worst], limits[worst], allowed)}"
     warning = _near_tie_warning(stats, faults) or _zeros_warning(stats) or next(_task_warnings(findings, purpose), None)
     return Agreement(min(sqnr_db.values()), complaint, warning)
 
@@ -115,14 +115,14 @@ def judge_outputs(
 def unusable_output(graph: Graph, outputs: Tensors) -> str | None:
     """What is wrong with a run's outputs in themselves, whatever another device gives."""
     if missing := [name for name in graph.outputs if name not in outputs]:
-        return f"output {missing[0]} is missing"
+        return f"output {missing[0]!r} is missing"
     for name, values in outputs.items():
         if values.dtype.kind != "f" or not values.size:
             continue
         if count := np.count_nonzero(np.isnan(values)):
-            return f"output {name} is NaN in {count:,} of {values.size:,} values"
+            return f"output {name!r} is NaN in {count:,} of {values.size:,} values"
         if np.isinf(values).all():  # some may be meant, as in masked logits
-            return f"output {name} is infinite in every value"
+            return f"output {name!r} is infinite in every value"
     return None
 
 
@@ -225,7 +225,7 @@ def _describe(fault: Fault, stats: OutputStats, limits: OutputLimits, allowed: P
 def _near_tie_warning(stats: Mapping[str, OutputStats], failed: Container[str]) -> str | None:
     for name, output in stats.items():
         if output.changed_indices and name not in failed:
-            return f"output {name} {_changed_indices(output)}, which near-ties may explain"
+            return f"output {name!r} {_changed_indices(output)}, which near-ties may explain"
     return None
 
 

@@ -10,6 +10,7 @@ from bringup.core.graph import Graph
 from bringup.core.results.matrix import Settings
 from bringup.core.tensor import Array
 from bringup.formats.inputs import feeds_for, open_inputs
+from bringup.formats.inputs.opening import without_image_flags
 from bringup.formats.inputs.specs import format_shape, input_specs, shape_argument
 from bringup.formats.models import open_model
 from bringup.jobs.matrix.discovery import FoundModel
@@ -50,7 +51,8 @@ def inputs_for(graph: Graph, settings: Settings) -> ModelInputs:
     if settings.inputs:
         try:
             given = open_inputs(settings.inputs, graph, shapes=shapes, samples=1)
-            return ModelInputs(feeds_for(graph, given[0]), shapes, settings.inputs, list(given.notes))
+            assumed = list(map(without_image_flags, given.notes))
+            return ModelInputs(feeds_for(graph, given[0]), shapes, settings.inputs, assumed)
         except InputError as error:
             notes.append(f"It got random inputs, since the given ones do not fit: {error.cause}.")
     try:

@@ -64,16 +64,16 @@ class ModelCheck:
 
     def cell(self) -> Cell:
         if self._missing:
-            return _wrong(f"output {self._missing} is missing")
+            return _wrong(f"output {self._missing!r} is missing")
         findings = self._findings()
         decided = {name for finding in findings if self._is_decided_by(finding) for name in finding.result.outputs}
         totals = {name: reduce(add, samples.values()) for name, samples in self._stats.items()}
         for name, total in totals.items():
             if (shapes := total.shape_mismatch) and name not in decided:
                 cause = f"has the shape {list(shapes.candidate)}, where the baseline's has {list(shapes.reference)}"
-                return _wrong(f"output {name} {cause}")
+                return _wrong(f"output {name!r} {cause}")
             if count := total.total.nonfinite_mismatches:
-                return _wrong(f"output {name} differs from the baseline's by NaN or Inf in {count:,} places")
+                return _wrong(f"output {name!r} differs from the baseline's by NaN or Inf in {count:,} places")
         if failed := next((finding for finding in findings if finding.complaint), None):
             if self._quantised and self._random and not failed.asked_for:
                 return Cell(unchecked=f"{failed.complaint}, {_NEEDS_REAL_INPUTS}")
@@ -81,7 +81,7 @@ class ModelCheck:
         if faults := list(self._faults(decided)):
             return self._at_fault(faults, totals)
         if void := [name for name, total in totals.items() if total.total.shared_nan_count]:
-            return Cell(unchecked=f"output {void[0]} is NaN in the baseline too")
+            return Cell(unchecked=f"output {void[0]!r} is NaN in the baseline too")
         if not any(total.total.signal or total.shape_mismatch for total in totals.values()):
             return Cell(
                 unchecked="the baseline's outputs are empty or zero, so a model that computes nothing would match them"
@@ -109,7 +109,7 @@ class ModelCheck:
             for number, stats in sorted(samples.items()):
                 if name not in decided and not self._holds(name, stats):
                     where = f" on sample {number + 1} of {len(samples)}" if len(samples) > 1 else ""
-                    yield name, f"output {name} {self._describe(stats)}{where}"
+                    yield name, f"output {name!r} {self._describe(stats)}{where}"
 
     def _at_fault(self, faults: Sequence[tuple[str, str]], totals: Mapping[str, OutputStats]) -> Cell:
         """Rounding can overturn one sample of a sound model. Then it is neither wrong nor shown to be right."""

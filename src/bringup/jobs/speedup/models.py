@@ -24,6 +24,7 @@ from bringup.core.results.base import Failure
 from bringup.core.results.speedup import Cell, Experiment, Trial, Variant
 from bringup.core.tensor import Array, Tensor
 from bringup.formats.inputs import Samples, feeds_for, open_inputs
+from bringup.formats.inputs.opening import without_image_flags
 from bringup.formats.inputs.specs import input_specs, shape_argument
 from bringup.formats.inputs.tokens import cache_outputs
 from bringup.formats.models import open_model
@@ -66,7 +67,9 @@ class Models:
 
         self.datasets = experiment.datasets or [""]
         self._samples = [self._open_inputs(name, self._model_variants[0].model) for name in self.datasets]
-        self.notes = [note for samples in self._samples for note in samples.notes[samples.random :]]
+        self.notes = [
+            without_image_flags(note) for samples in self._samples for note in samples.notes[samples.random :]
+        ]
         self.versions: dict[str, str] = {}
         self.sources = [
             *(identify("model", path, hashed=True) for model in opened.values() for path in model.files),

@@ -1,7 +1,8 @@
 const runs = (await pageData("chart-data")).map((run, at) => ({ ...run, colour: PALETTE[at % PALETTE.length] }));
 const timed = runs.filter((run) => run.samples.length);
 const median = (times) => times.toSorted((a, b) => a - b)[times.length >> 1];
-const [quickest, slowest] = extent(timed.map((run) => median(run.samples)));
+const [quickest] = extent(timed.map((run) => median(run.samples)));
+const [, slowest] = extent(timed.flatMap((run) => usualExtent(run.samples))); // a long tail counts, an outlier does not
 const log = quickest > 0 && slowest > 10 * quickest;
 const timeAxis = { title: `time per inference${log ? ", log scale" : ""}`, format: showTime, log };
 

@@ -37,6 +37,8 @@ def show(result: BenchResult, console: Console) -> None:
     _show_remarks(remarks[:REMARKS], console)
     if remarks[REMARKS:]:
         say(console, styled(f"These are the first {REMARKS} of {len(remarks)} failures and warnings.", "quiet"))
+    if caveat := text.layer_caveat(result):
+        say(console, styled("warning: ", "warn"), caveat)
 
 
 def show_details(result: BenchResult, console: Console) -> None:
@@ -178,6 +180,8 @@ def _show_layers(title: str, run: BenchRun, console: Console, *, alone: bool) ->
             say(console, styled("Operators overlap on the device, so cycles do not convert to time.", "quiet"))
         for sentence in text.time_accounting(run) if alone and not cycles else ():
             say(console, styled(sentence, "quiet"))
+    for warning in text.layer_warnings(run) if alone else ():
+        say(console, styled(f"{warning[:1].upper()}{warning[1:]}.", "quiet"))
 
 
 def _remarks(runs: dict[str, BenchRun]) -> list[tuple[Text, str]]:
@@ -188,7 +192,7 @@ def _remarks(runs: dict[str, BenchRun]) -> list[tuple[Text, str]]:
         if run.reason or remedy:
             status = styled(f"{run.status}: ", text.TONES[run.status])
             failures.append((Text.assemble(status, styled(f"{title}: {run.reason}")), remedy))
-        for warning in run.warnings:
+        for warning in text.latency_warnings(run):
             warnings.append((Text.assemble(styled("warning: ", "warn"), styled(f"{title}: {warning}")), ""))
     return failures + warnings
 

@@ -5,7 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
-from bringup.core.results.bench import PHASES, BenchResult, BenchRun, Conditions, LayerTime
+from bringup.core.results.bench import (
+    DOUBTFUL_RANKING,
+    PHASES,
+    ROUGH_LAYERS,
+    BenchResult,
+    BenchRun,
+    Conditions,
+    LayerTime,
+)
 from bringup.report.text import counted, duration, duration_range
 
 TONES = {"ok": "good", "partial": "warn", "unavailable": "quiet", "fallback": "bad", "wrong": "bad", "fail": "bad"}
@@ -45,17 +53,34 @@ def titles(result: BenchResult) -> list[str]:
 
 def outcome(result: BenchResult) -> str:
     """To follow the model's name. Only a run that is `ok` on a real device speaks for its latency."""
-    sound = [run for run in result.runs if run.status == "ok" and not run.simulated]
-    times = sorted(run.latency_us.typical for run in sound if run.latency_us and run.latency_us.typical)
+    runs = zip(titles(result), result.runs, strict=True)
+    sound = {title: run.latency_us for title, run in runs if run.status == "ok" and not run.simulated}
+    times = sorted((latency.typical, title) for title, latency in sound.items() if latency and latency.typical)
     clauses = []
     if times:
-        latency = duration(times[0]) if times[0] == times[-1] else duration_range(times[0], times[-1])
-        clauses.append(f"{latency} per inference")
+        (least, quickest), (most, _) = times[0], times[-1]
+        span = f"{duration_range(least, most)} per inference; the quickest is {quickest}"
+        clauses.append(f"{duration(least)} per inference" if least == most else span)
     for status, words in OUTCOMES.items():
         names = [title for title, run in zip(titles(result), result.runs, strict=True) if run.status == status]
         if names:
             clauses.append(f"{names[0] if len(names) == 1 else counted(len(names), 'setting')} {words}")
     return f": {'; '.join(clauses)}." if clauses else ""
+
+
+def layer_warnings(run: BenchRun) -> list[str]:
+    """They stand beside the layers. The verdict has `layer_caveat` for all of them."""
+    return [warning for warning in run.warnings if warning.startswith((ROUGH_LAYERS, DOUBTFUL_RANKING))]
+
+
+def latency_warnings(run: BenchRun) -> list[str]:
+    return [warning for warning in run.warnings if warning not in layer_warnings(run)]
+
+
+def layer_caveat(result: BenchResult) -> str:
+    rough = sum(bool(layer_warnings(run)) for run in result.runs)
+    which = f" in {rough} of {len(result.runs)} settings" if rough < len(result.runs) else ""
+    return f"layer times are rough{which}, so rely only on large differences between layers" if rough else ""
 
 
 def phase_names(result: BenchResult) -> list[str]:

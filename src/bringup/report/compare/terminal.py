@@ -235,7 +235,7 @@ def _show_facts(result: CompareResult, console: Console) -> None:
     facts = {
         "Compared": text.scope(result),
         "Export": text.export_check(result.export),
-        "Task": task_text.guesses(result),
+        "Task": "" if task_text.fitting_task(result) else task_text.guesses(result),
         "Inputs": result.inputs,
         "Limits": text.limits(result),
         "Not blamed": text.excused(result),

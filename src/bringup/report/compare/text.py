@@ -24,7 +24,7 @@ from bringup.core.results.compare import (
 )
 from bringup.report.commands import follow_up
 from bringup.report.compare import task_text
-from bringup.report.text import counted, located, stored_precision
+from bringup.report.text import counted, located, percent, stored_precision
 
 LOW_COVERAGE = 0.9
 
@@ -141,7 +141,7 @@ def _finding(result: CompareResult) -> str:
         return f"{subject} departs from {reference} at {place}{_and_others(result)}."
     if result.verdict == "fail":
         finding = "was not shown to match" if _lacks_only_checks(result) else "does not match"
-        return " ".join([f"{subject} {finding} {reference}.", *result.reasons[:1]])
+        return " ".join([f"{subject} {finding} {reference}.", *task_text.reasons(result)[:1]])
     if not result.complete:
         return f"{candidate} matches {reference} so far."
     caveats = _caveats(result)
@@ -165,7 +165,7 @@ def suspect_name(result: CompareResult, suspect: Suspect) -> str:
 def suspect_lead(result: CompareResult, suspect: Suspect) -> str:
     """What says more than its nodes' names. Those of a faulty input are its readers, which belong to another layer."""
     if suspect.layer is not None and suspect.layer < len(result.layers) and result.layers[suspect.layer].op == "input":
-        return f"the input {result.layers[suspect.layer].reference}"
+        return f"the input {result.layers[suspect.layer].reference!r}"
     return lead(suspect.source, suspect.nodes)
 
 
@@ -191,12 +191,12 @@ def layer_names(result: CompareResult) -> list[str]:
 
 def further_reasons(result: CompareResult) -> list[str]:
     """Those that the headline does not give."""
-    return result.reasons if result.failure or result.suspects else result.reasons[1:]
+    return task_text.reasons(result)[0 if result.failure or result.suspects else 1 :]
 
 
 def advice(result: CompareResult) -> str:
     """On how to take the verdict."""
-    return task_text.limits_of_a_pass(result) or _partial_advice(result)
+    return task_text.fitting_task(result) or task_text.limits_of_a_pass(result) or _partial_advice(result)
 
 
 def _partial_advice(result: CompareResult) -> str:
@@ -374,10 +374,6 @@ def own_figure(layer: Layer) -> str:
     return "exact" if layer.own_exact else decibels(layer.own_sqnr_db)
 
 
-def agreement(fraction: float | None, output: Output) -> str:
-    return "-" if fraction is None else f"{round(fraction * output.decisions):,} of {output.decisions:,}"
-
-
 def sample_name(result: CompareResult, index: int) -> str:
     return result.sample_names[index] if 0 <= index < len(result.sample_names) else f"sample {index}"
 
@@ -388,8 +384,8 @@ def output_table(result: CompareResult, metrics: Sequence[str]) -> tuple[list[st
     columns = {
         "output": [output.name for output in outputs],
         **{f"{METRIC_TITLES[name]}>": [figure(output.metrics, name) for output in outputs] for name in metrics},
-        "same top-1>": [agreement(output.top1_agreement, output) for output in outputs],
-        "in top-5>": [agreement(output.top5_agreement, output) for output in outputs],
+        "agreement>": [percent(output.top1_agreement) for output in outputs],
+        "in top-5>": [percent(output.top5_agreement) for output in outputs],
         "worst sample": [_worst(result, output) for output in outputs],
         "not checked": ["-" if output.checked else output.reason or "yes" for output in outputs],
     }

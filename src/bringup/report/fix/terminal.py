@@ -16,12 +16,13 @@ SHOWN = 12
 
 def show(result: FixResult, console: Console) -> None:
     say_verdict(console, styled(*text.verdict(result)), "  ", text.headline(result))
-    for line in filter(None, [*result.misses, text.next_step(result), result.failure.remedy if result.failure else ""]):
+    remedy = result.failure.remedy if result.failure else ""
+    for line in filter(None, [*result.misses, text.doubt(result), text.next_step(result), remedy]):
         say(console, line)
     _show_changes(result, console, most=1)
     _show_before_and_after(result, console)
     if result.model:
-        say(console, styled("Model: ", "quiet"), whole(result.model))
+        say(console, styled("Model: " if result.changes else "An unchanged copy: ", "quiet"), whole(result.model))
 
 
 def show_details(result: FixResult, console: Console) -> None:

@@ -14,6 +14,7 @@ from bringup.report.fix import task_text
 from bringup.report.text import byte_size, counted, duration, duration_range, stored_precision
 
 _LARGER = 1.5  # the size limit to suggest, as a multiple of one that was not enough
+_NOISY = 1.25  # the upper end of a latency's interval over the lower
 _SPEEDS = {"same": "as fast as the candidate", "inconclusive": "not clearly faster or slower"}
 
 
@@ -56,6 +57,17 @@ def goal(result: FixResult) -> str:
     return f"{limits}{limits and ', and '}bringup compare must pass"
 
 
+def doubt(result: FixResult) -> str:
+    """Where the goal is met on these samples, but they are too few to show that it holds on others."""
+    side, least = result.after or result.before, result.goal.min_top1
+    if not (result.goal_met and least and side and side.top1_interval) or side.identical:
+        return ""
+    low, verified = side.top1_interval[0], len(result.verifying_samples)
+    if low >= least or verified <= FEW_SAMPLES:
+        return ""
+    return f"On other inputs, the agreement could be as low as {low:.0%}. More samples in --inputs would tell."
+
+
 def next_step(result: FixResult) -> str:
     if result.goal_met or not result.after or result.after.variant == "unquantized":
         return ""
@@ -80,7 +92,18 @@ def speed(result: FixResult) -> str:
         return ""
     bounds = " ({:.2f} to {:.2f})".format(*result.speed.interval) if result.speed.interval else ""
     outcome = _SPEEDS.get(result.speed.verdict, result.speed.verdict)
-    return f"The repaired model is {outcome}: {result.speed.speedup:.2f} times the speed{bounds}."
+    finding = f"{outcome}: {result.speed.speedup:.2f} times the speed{bounds}."
+    if any(map(_was_disturbed, task_text.sides(result).values())):
+        return (
+            f"In a noisy timing, the repaired model is {finding} Do not rely on these latencies: "
+            "stop other work, and time both files with `bringup speedup`."
+        )
+    return f"The repaired model is {finding}"
+
+
+def _was_disturbed(side: Standing) -> bool:
+    bounds = side.latency_us.interval if side.latency_us else None
+    return bounds is not None and bounds[1] > _NOISY * bounds[0]
 
 
 def figures_table(result: FixResult) -> tuple[list[str], list[list[str]]]:
@@ -104,7 +127,7 @@ def _latency_interval(side: Standing) -> str:
 
 
 _ROWS: dict[str, Callable[[Standing], str]] = {
-    "same top-1": _top1,
+    "top-1 agreement": _top1,
     "signal to noise (SQNR)": lambda side: (
         "identical" if side.identical else "-" if side.sqnr_db is None else f"{side.sqnr_db:.1f} dB"
     ),

@@ -20,7 +20,11 @@ CHARTED_ROWS = 60
 
 def page(result: MatrixResult) -> str:
     bars = [
-        {"name": printable(text.row_title(result, row)), "times": times}
+        {
+            "name": printable(text.row_title(result, row)),
+            "times": times,
+            "intervals": {device: row.cells[device].interval for device in times},
+        }
         for row in result.rows
         if (times := {device: cell.latency_us for device, cell in row.cells.items() if text.is_device_time(cell)})
     ]

@@ -5,7 +5,10 @@ const inMilliseconds = (microseconds) => `${showNumber(microseconds / 1e3, 4)} m
 if (timedRows.length) {
   const devices = [...new Set(timedRows.flatMap((row) => Object.keys(row.times)))];
   const points = (device) =>
-    timedRows.flatMap((row, y) => (device in row.times ? [{ x: row.times[device], y, item: row }] : []));
+    timedRows.flatMap((row, y) => {
+      const x = row.times[device];
+      return device in row.times ? [{ x, y, span: row.intervals[device] ?? [x, x], item: row }] : [];
+    });
   // Dots, since a bar's length means nothing on a logarithmic axis.
   new Chart(byId("times"), {
     label: "Each model's time on each device",
@@ -14,8 +17,7 @@ if (timedRows.length) {
     series: devices.map((device) => ({
       name: device.toUpperCase(),
       colour: DEVICE_COLOURS[device] ?? colours.time,
-      mark: "dots",
-      size: 5,
+      mark: "intervals",
       points: points(device),
     })),
     tip: ({ item }) => [

@@ -22,6 +22,8 @@ def show(result: MatrixResult, console: Console) -> None:
     say_verdict(console, styled(verdict, "bold" if text.tone(result) == "good" else text.tone(result)))
     console.print()
     _show_findings(result, slice(IN_THE_ANSWER), console)
+    if step := text.next_step(result):
+        say(console, step)
 
 
 def show_details(result: MatrixResult, console: Console) -> None:

@@ -12,7 +12,7 @@ from bringup.report.bench.text import OUTCOMES
 from bringup.report.text import counted, listing, stored_precision
 
 CHANGE_LABELS = {"fails": "newly fails", "falls-back": "newly falls back", "unavailable": "now unavailable"}
-DESCRIPTION = ("model", "runtime", "input shape", "variant")
+DESCRIPTION = ("model", "runtime", "input shape", "precision")
 
 
 class Entry(NamedTuple):
@@ -116,6 +116,14 @@ def tone(result: MatrixResult) -> str:
     cells = [row.cells["npu"] for row in result.rows]
     whole = result.complete and all(cell.status == "ok" for cell in cells)
     return "good" if whole and not any(_reservations(cells)) and not _left_out(result) else "warn"
+
+
+def next_step(result: MatrixResult) -> str:
+    """For a first run, on a machine that has no NPU."""
+    is_plain = result.settings.targets == ["local"] and not result.settings.simulate
+    if is_plain and result.rows and all(row.cells["npu"].status == "unavailable" for row in result.rows):
+        return "To test a board, add --target. To check on a vendor's simulator where nodes would run, add --simulate."
+    return ""
 
 
 def unfinished(result: MatrixResult) -> str:

@@ -141,12 +141,25 @@ def conclusions(result: SpeedupResult) -> Iterator[str]:
         )
     if any(comparison.verdict in ("faster", "slower") for comparison in [*result.comparisons, *result.rivals]):
         yield from _ranking(result)
-    for verdict, label in (("wrong-output", "Wrong output"), ("failed", "Failed")):
-        if found := list(_with_verdict(result, verdict)):
-            yield f"{label}: {names(found)}."
+    yield from _faults(result, "wrong-output", "Wrong output")
+    yield from _faults(result, "failed", "Failed")
     yield from _not_checked(result)
     if rounds_needed(result):
         yield "More rounds would settle what is inconclusive, and --resume adds them."
+
+
+def _faults(result: SpeedupResult, verdict: str, label: str) -> Iterator[str]:
+    """With several data sets the reasons stand far below, so the first one's finding is given here."""
+    found = [one for one in result.comparisons if one.verdict == verdict]
+    if not found:
+        return
+    first, variants = found[0], names(one.variant for one in found)
+    if len(result.trials) == 1 or not first.reason:
+        yield f"{label}: {variants}."
+        return
+    which = f", for {names([first.variant])}" if variants != names([first.variant]) else ""
+    finding = first.reason.partition(". ")[0].rstrip(".")
+    yield f"{label}: {variants}. On {first.dataset}{which}: {finding}."
 
 
 def rounds_needed(result: SpeedupResult) -> int:
@@ -170,7 +183,8 @@ def _ranking(result: SpeedupResult) -> Iterator[str]:
     if not alike:
         yield from (f"Best on {trial.dataset}: {_winners(trial.best)}." for trial in result.trials if trial.rounds)
     if result.best:
-        yield f"Best overall: {_winners(result.best)}."
+        is_baseline = {one.baseline for one in result.comparisons} == set(result.best)
+        yield f"Best overall: {_winners(result.best)}{', the baseline' * is_baseline}."
     elif result.compromise is not None:
         yield f"No variant is best everywhere. On average, {names([result.compromise])} leads."
 

@@ -160,7 +160,7 @@ class _Preparation:
         title, node = self.framework.title, first.node or Node(first.tensor, "")
         evidence = f"The ONNX export of the reference disagrees with {title} itself: {first.tensor} {first.fault}."
         if first.tensor != output.tensor:
-            evidence += f" Its output {output.tensor} {output.fault}."
+            evidence += f" Its output {output.tensor!r} {output.fault}."
         remedy = "Write this step with other operators, and look for randomness, or for state that Python keeps."
         suspect = Suspect(nodes=[node.name], cause="operator", evidence=evidence, remedy=remedy, source=node.source)
         layer = _layer_of(node, first.tensor, suspect, Metrics(sqnr_db=_finite(first.sqnr_db)))

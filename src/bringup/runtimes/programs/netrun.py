@@ -213,7 +213,7 @@ class Deployed:
             if len(files) == len(wanted) == 1:  # a description may call it something else
                 files = dict(zip(wanted, files.values(), strict=True))
             if missing := [name for name in graph.outputs if name not in files]:
-                cause = f"{self.program.name} wrote no file for the output {missing[0]}"
+                cause = f"{self.program.name} wrote no file for the output {missing[0]!r}"
                 raise RunError(Failure(stage="inference", cause=cause, remedy="check the model's description"))
             self.unwritten = len(set(wanted) - set(files))
             return {name: _as_stored(read_floats(files[name]), graph.info(name)) for name in wanted if name in files}

@@ -65,14 +65,14 @@ def output_differences(comparison: Comparison) -> Iterator[Difference]:
     chosen = comparison.request.outputs  # the others have not been paired
     for name in reference.outputs:
         if name not in shared and (name in chosen or not chosen):
-            yield _at_output(reference, name, f"The reference has the output {name}, and the candidate does not.")
+            yield _at_output(reference, name, f"The reference has the output {name!r}, and the candidate does not.")
     for name in candidate.outputs:
         if name not in shared.values() and not chosen:
-            yield _at_output(candidate, name, f"The candidate has the output {name}, and the reference does not.")
+            yield _at_output(candidate, name, f"The candidate has the output {name!r}, and the reference does not.")
     for name, other in shared.items():
         ours, theirs = _kind_of_value(reference.info(name)), _kind_of_value(candidate.info(other))
         if ours and theirs and ours != theirs:
-            yield _at_output(reference, name, f"The output {name} holds {theirs} where the reference's holds {ours}.")
+            yield _at_output(reference, name, f"The output {name!r} holds {theirs} where the reference's holds {ours}.")
 
 
 def find_differences(verdict: Verdict, runner: Runner) -> list[Difference]:

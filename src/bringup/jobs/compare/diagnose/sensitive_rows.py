@@ -37,7 +37,7 @@ def without_sensitive_rows(verdict: Verdict, runner: Runner) -> Measurements | N
         row = stats.slices.worst_row(axis)
         if row and _is_sensitive(verdict, runner, layer, row):
             note = (
-                f"The output {judged.output.name} has an SQNR of {format_db(row.sqnr_db)} at index {row.position} of "
+                f"The output {judged.output.name!r} has an SQNR of {format_db(row.sqnr_db)} at index {row.position} of "
                 f"axis {axis} on sample {row.sample}. The reference magnifies any error there, so no layer is to blame."
             )
             agreement = measurements.agreement | {layer.index: replace(stats, slices=stats.slices.without(axis))}

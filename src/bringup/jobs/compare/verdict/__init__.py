@@ -48,7 +48,7 @@ class Verdict:
         as_tensors = [judged for judged in self.outputs if judged.fault and not judged.by_task]
         by_task = [reason for task in self.tasks if task.failed for reason in task.reasons()]
         by_task += effect.failures if (effect := self.measurements.cache_effect) else ()
-        return [*by_task, *(f"The output {judged.output.name} {judged.fault}." for judged in as_tensors)]
+        return [*by_task, *(f"The output {judged.output.name!r} {judged.fault}." for judged in as_tensors)]
 
     @property
     def losses_add_up(self) -> bool:
@@ -105,7 +105,7 @@ class Verdict:
         for judged in self.outputs:
             required = judged.output.name in request.outputs or "min_coverage" not in request.limits
             if judged.output.chosen and required and not judged.checked:
-                yield f"The output {judged.output.name} was not checked: {judged.why_unchecked}."
+                yield f"The output {judged.output.name!r} was not checked: {judged.why_unchecked}."
 
     def _unusable_files(self) -> Iterator[str]:
         errors = {index: judged.reason for index, judged in enumerate(self.judgements) if judged.status == "error"}

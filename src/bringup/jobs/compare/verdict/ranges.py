@@ -51,7 +51,7 @@ def miscalibrated_input(layer: PlannedLayer, stats: LayerStats) -> str | None:
     if 1 / thresholds.GROSSLY_SHORT_RANGE < (span.high - span.low) / width < thresholds.WASTED_RANGE:
         return None
     return (
-        f"The model seems calibrated on inputs that were scaled differently: {layer.pair.reference} is quantised "
+        f"The model seems calibrated on inputs that were scaled differently: {layer.pair.reference!r} is quantised "
         f"for {span.low:.4g} to {span.high:.4g}, and these samples span {_format_range(total)}."
     )
 

@@ -51,7 +51,8 @@ def added_preprocessing(experiment: Experiment) -> Iterator[Explanation]:
     preprocessed = np.asarray(aligned.real(), original.dtype, order="C")
     if fit := experiment.fit(experiment.run_with_input(name, preprocessed)):
         change = _describe_change(original, preprocessed) or f" after {', '.join(node.kind for node in prefix)}"
-        yield experiment.explanation("input", f"The candidate takes {name}{change}, which reproduces the output {fit}.")
+        proof = f"The candidate takes {name!r}{change}, which reproduces the output {fit}."
+        yield experiment.explanation("input", proof)
 
 
 def folded_preprocessing(experiment: Experiment) -> Iterator[Explanation]:
@@ -62,7 +63,7 @@ def folded_preprocessing(experiment: Experiment) -> Iterator[Explanation]:
         image = experiment.feeds[name]
         for change, changed in _usual_preprocessing(image):
             if fit := experiment.fit(experiment.run_with_input(name, np.ascontiguousarray(changed, image.dtype))):
-                yield experiment.explanation("input", f"The input {name}{change} reproduces the output {fit}.")
+                yield experiment.explanation("input", f"The input {name!r}{change} reproduces the output {fit}.")
 
 
 def _model_inputs(experiment: Experiment) -> list[str]:
