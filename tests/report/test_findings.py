@@ -109,3 +109,14 @@ def test_sentences_without_a_tokenizer_are_told_to_get_one(tmp_path, lines):
     with pytest.raises(InputError) as raised:
         bringup.compare(*rounded_weights(tmp_path, 8), tmp_path / "lines.txt")
     assert "--tokenizer" in raised.value.remedy
+
+
+def test_an_order_that_the_shares_do_not_explain_is_explained():
+    result = chain(3, culprit=1)
+
+    def with_shares(*shares):
+        suspects = [replace(result.suspects[0], layer=at, output_error_share=share) for at, share in enumerate(shares)]
+        return replace(result, suspects=suspects)
+
+    assert "does alone" in text.ranking(with_shares(0.3, 0.03, 0.16))
+    assert not text.ranking(with_shares(0.3, 0.16, 0.03))

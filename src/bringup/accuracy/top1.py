@@ -127,7 +127,7 @@ class Top1Stats:
         changes = f"has a top-1 agreement of {1 - self.changed / self.count:.1%}"
         if self.beyond_chance:
             return f"{changes}; rounding alone would leave about {1 - self.expected_changes / self.count:.0%}"
-        return f"{changes}: noise drowns the gaps between its class scores (SQNR {self.centred_sqnr_db:.1f} dB)"
+        return f"{changes}: the gaps between its class scores have an SQNR of only {self.centred_sqnr_db:.1f} dB"
 
     def _change_chances(self) -> Array:
         """For each answer in `margins`, the chance that a sound conversion changes it."""

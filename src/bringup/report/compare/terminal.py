@@ -67,6 +67,9 @@ def show_suspects(result: CompareResult, console: Console, *, skipped: int = 0, 
     for rank, suspect in enumerate(result.suspects[skipped:SUSPECTS], skipped + 1):
         is_new = all(earlier.remedy != suspect.remedy for earlier in result.suspects[: rank - 1])
         _show_suspect(result, rank, suspect, console, remedy=remedies and is_new)
+    if ranking := text.ranking(result):
+        console.print()
+        say(console, styled(ranking, "quiet"))
     if rest := result.suspects[SUSPECTS:]:
         console.print()
         names = text.listed([text.suspect_name(result, suspect) for suspect in rest], 3)

@@ -312,6 +312,15 @@ def effect(suspect: Suspect) -> str:
     return f"Putting it right would remove {share(suspect.output_error_share)} of the output's error."
 
 
+def ranking(result: CompareResult) -> str:
+    """Explains an order of suspects that their shares of the output error do not."""
+    shares = [round(one.output_error_share, 2) for one in result.suspects if one.output_error_share is not None]
+    has_sound_layer = any(one.layer is not None and not result.layers[one.layer].reason for one in result.suspects)
+    if not has_sound_layer or shares == sorted(shares, reverse=True):
+        return ""
+    return "The order is by the harm that each layer does alone. What a repair removes depends on the others too."
+
+
 def extraction(result: CompareResult) -> str:
     case = result.extracted
     if case is None or case.folder is None:
