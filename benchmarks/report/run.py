@@ -21,6 +21,7 @@ from bringup.report.kinds import write_folder
 
 CLICK_GOAL_S, OPEN_GOAL_S, SIZE_GOAL_MB = 0.5, 1, 2  # with 5,000 layers
 DISTINCT_LAYERS = 500
+WINDOWS, SETTLE_MS = 5, 1000  # a browser goes on starting for a while, which is not the page's time
 
 DRAW = """
 import pathlib, sys, time, bringup
@@ -65,16 +66,23 @@ def draw_seconds(folder):
     return min(float(run.stderr) for run in runs)
 
 
-def browser_seconds(folder):
-    with sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+def page_seconds(browser, folder):
+    """To open the report in a new window, to sort it, and to show a layer."""
+    with browser.new_page() as page:
+        page.wait_for_timeout(SETTLE_MS)
         start = time.perf_counter()
         page.goto((folder / "report.html").as_uri(), timeout=0)
         page.wait_for_selector("#channels svg", state="attached", timeout=0)
         page.evaluate(PAINTED)
         opened = time.perf_counter() - start
         targets = ("#layers th:nth-child(2) button", "#layers tr[data-index]")
-        return opened, *(min(page.evaluate(CLICK, target) for _ in range(3)) for target in targets)
+        return opened, *(page.evaluate(CLICK, target) for target in targets)
+
+
+def browser_seconds(folder):
+    with sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
+        return np.median([page_seconds(browser, folder) for _ in range(WINDOWS)], axis=0)
 
 
 def main():
