@@ -5,7 +5,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,6 +57,17 @@ def peak_bytes(command, *, private=False, every_s=0.002):
             time.sleep(every_s)
     assert peak, "the process ended before its memory was read"
     return peak
+
+
+def show_profile(job):
+    """Run a job once more, and print where its time goes, by the activities that it reports."""
+    steps = [("starting the child process", time.perf_counter())]
+    job(progress=lambda step: steps.append((step.activity, time.perf_counter())))
+    spent = Counter()
+    for (activity, start), (_, end) in pairwise([*steps, ("", time.perf_counter())]):
+        spent[activity] += end - start
+    for activity, taken in spent.items():
+        print(f"       {taken:5.2f} s  {taken / spent.total():4.0%}  {activity}")
 
 
 def check(met, figures):

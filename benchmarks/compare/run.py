@@ -7,25 +7,21 @@ import argparse
 import json
 import sys
 import tempfile
-import time
-from collections import Counter
-from itertools import count, pairwise
+from functools import partial
+from itertools import count
 from pathlib import Path
 from statistics import median
 
 import numpy as np
 
 import bringup
-from benchmarks.support import check, peak_bytes, seconds
+from benchmarks.support import check, peak_bytes, seconds, show_profile
 from benchmarks.zoo import fetch
 
 ROUNDS = 3
 MOST_TIMES_BARE = 2.5
 MOST_BYTES = 700e6
 MOST_GROWTH_IN_MEMORY = 1.25
-OVERLAPPED = dict.fromkeys(
-    ["running the reference's subgraphs", "comparing"], "running each layer alone, and measuring"
-)
 
 BARE = """
 import sys, numpy, onnxruntime
@@ -48,19 +44,6 @@ Comparator.compare_accuracy(results)
 """
 
 
-def show_profile(models, whole_s, bare_s):
-    """Where the time goes, by the activities that `compare` reports as it works."""
-    steps = []
-    bringup.compare(*models, fetch("photos8"), progress=lambda step: steps.append((step.activity, time.perf_counter())))
-    steps.append(("", time.perf_counter()))
-    spent = Counter()
-    for (activity, start), (_, end) in pairwise(steps):
-        spent[OVERLAPPED.get(activity, activity)] += end - start
-    spent["starting two Pythons, and writing the report"] = whole_s - spent.total()
-    for activity, taken in spent.items():
-        print(f"       {taken:5.2f} s  {taken / bare_s:4.1f} times the bare script   {activity}")
-
-
 def main(scratch, with_polygraphy):
     models, folders = [fetch("resnet50.onnx"), fetch("resnet50_qdq.onnx")], (scratch / str(n) for n in count())
 
@@ -75,7 +58,7 @@ def main(scratch, with_polygraphy):
     bare_s, ours_s = map(median, zip(*rounds, strict=True))
     figures = f"{ours_s:.2f} s, {ours_s / bare_s:.1f} times the bare {bare_s:.2f} s (goal: {MOST_TIMES_BARE} times)"
     is_quick = check(ours_s <= MOST_TIMES_BARE * bare_s, f"8 images: {figures}")
-    show_profile(models, ours_s, bare_s)
+    show_profile(partial(bringup.compare, *models, fetch("photos8")))
     if with_polygraphy:
         peer_s = seconds([sys.executable, "-c", POLYGRAPHY, *models, fetch("photos8.npy")])
         print(f"       Polygraphy: {peer_s:.1f} s, {peer_s / bare_s:.0f} times the bare script")

@@ -11,14 +11,16 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.conversions.cases import CASES
 from benchmarks.fix.mobilenet import MobileNetV3
-from benchmarks.support import check, check_scaling, peak_bytes, run_command
+from benchmarks.support import check, check_scaling, peak_bytes, run_command, show_profile
 from benchmarks.zoo import fetch
+from bringup import fix
 from examples.language_model.run import REPOSITORY, paragraphs
 from examples.resnet50.run import crop_photos, export, fold, load_photos, quantise
 
@@ -55,6 +57,9 @@ def resnet(folder):
     reference, candidate, inputs = map(fetch, ("resnet50.onnx", "resnet50_qdq_defaults.onnx", "photos32.npy"))
     goal = "--min-top1", LEAST_AGREEMENT
     result, growth, seconds, cpu = timed_fix(reference, candidate, "--inputs", inputs, *goal, "-o", folder)
+    if seconds > MOST_SECONDS:
+        copy = folder / "again.onnx"
+        show_profile(partial(fix, reference, candidate, inputs, min_top1=LEAST_AGREEMENT, output=copy))
     photos = np.load(fetch("heldout.npy"))
     wanted = answers(reference, photos)
     models = (result["model"], candidate, fetch("resnet50_qdq.onnx"))
