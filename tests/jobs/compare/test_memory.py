@@ -21,18 +21,19 @@ def compare_both_ways(*arguments):
     return tight, least
 
 
-def long_chain(path, faulty=None):
+def long_chain(path, faulty=None, channels=1):
     """Its tensors together outweigh any one layer's experiments. It has skips, a Split and a free dimension."""
     lines = ["h0, spare = Split <axis = 1> (x)"]
     for index in range(1, 100):
         op = "Softsign" if index == faulty else "Tanh"
         lines.append(f"h{index} = {op}(h{index - 1})" if index % 3 else f"h{index} = Add(h{index - 1}, h{index - 3})")
-    return write(path, f"(float[1,N] x) => (float[1,M] y, float[1,M] h20) {{ {' '.join(lines)} y = Mul(h99, spare) }}")
+    ports = f"(float[1,N,{channels}] x) => (float[1,M,{channels}] y, float[1,M,{channels}] h20)"
+    return write(path, f"{ports} {{ {' '.join(lines)} y = Mul(h99, spare) }}")
 
 
 def test_models_that_run_in_windows_give_the_same_result(tmp_path):
     models = long_chain(tmp_path / "a.onnx"), long_chain(tmp_path / "b.onnx", 40)
-    samples = [{"x": normal(1, 200)}, {"x": normal(1, 2000, seed=1)}]
+    samples = [{"x": normal(1, 200, 1)}, {"x": normal(1, 2000, 1, seed=1)}]
     result, least = compare_both_ways(*models, samples)
     more_for_a_whole_run = 100 * (1000 - 100) * 4
     assert least - least_memory(bringup.compare, *models, samples[:1]) < more_for_a_whole_run
@@ -82,13 +83,19 @@ def test_a_limit_that_was_passed_is_noted_with_the_peak(tmp_path):
     assert 300 < int(found[1]) < 800
 
 
+def test_the_sums_of_many_channels_count_towards_the_limit(tmp_path):
+    model, inputs = long_chain(tmp_path / "a.onnx", channels=40_000), normal(2, 2, 40_000)
+    least = least_memory(bringup.compare, model, model, inputs)
+    assert bringup.compare(model, model, inputs, max_memory=least).notes == []
+
+
 def test_windows_that_overlap_give_the_result_of_one_thread(tmp_path):
     sides = long_chain(tmp_path / "a.onnx"), long_chain(tmp_path / "b.onnx", faulty=50)
     results, windows = [], []
     for threads in (1, 2):
         steps = []
         options = {"threads": threads, "layer_times": False, "progress": steps.append}
-        results.append(bringup.compare(*sides, normal(2, 80_000), **options).to_dict()["layers"])
+        results.append(bringup.compare(*sides, normal(2, 80_000, 1), **options).to_dict()["layers"])
         windows.append(sum(step.activity == "running the reference's subgraphs" for step in steps))
     assert_same(*results)
     assert windows[1] > windows[0]

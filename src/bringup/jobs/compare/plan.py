@@ -21,6 +21,8 @@ from bringup.jobs.compare.sources import Source, is_quantized
 _CARRIES_MASK = CONVERSIONS | MOVES | {"Add", "Where", "Max", "Min", "Concat", "Trilu"}
 _READS_MASK = frozenset({"Softmax", "LogSoftmax", "Attention", "MultiHeadAttention"})
 
+MAX_SLICES = 1 << 16  # along an axis, for a layer's error to be broken down by them
+
 
 @dataclass(frozen=True, slots=True)
 class PlannedLayer:

@@ -14,8 +14,8 @@ from bringup.jobs.compare.collect.runner import SampleRun, TensorPair
 from bringup.jobs.compare.collect.stats import LayerStats, ShapeMismatch, Worst
 from bringup.jobs.compare.collect.stored_precision import stored_precision, stored_step
 from bringup.jobs.compare.comparison import Comparison
-from bringup.jobs.compare.floor.bound import MAX_SLICES, add_bound
-from bringup.jobs.compare.plan import PlannedLayer
+from bringup.jobs.compare.floor.bound import add_bound
+from bringup.jobs.compare.plan import MAX_SLICES, PlannedLayer
 from bringup.jobs.compare.qparams import quantized_range
 from bringup.measure.histograms import histograms
 from bringup.measure.metrics import kl_divergence

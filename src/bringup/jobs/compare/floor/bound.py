@@ -13,11 +13,10 @@ from bringup.accuracy.rounding import FixedSteps, FloatFormat, noise_power
 from bringup.accuracy.thresholds import FEW_VALUES, FLOOR_MARGIN, RUINED_SLICE_DB, SLICE_MARGIN
 from bringup.core.tensor import Array, Tensor
 from bringup.jobs.compare.collect.stats import Doubt, LayerStats
-from bringup.jobs.compare.plan import LayerPlan, PlannedLayer
+from bringup.jobs.compare.plan import MAX_SLICES, LayerPlan, PlannedLayer
 from bringup.measure.sums import ChannelSums, Sums
 from bringup.measure.tensors import compare_by_channel
 
-MAX_SLICES = 1 << 16
 _SAMPLED_VALUES = 4096
 _HALVES = (precisions.FLOAT16, precisions.BFLOAT16)
 

@@ -15,8 +15,8 @@ from bringup.core.memory import MEGABYTE, TooLittleMemory, free_bytes
 from bringup.core.tensor import Feeds
 from bringup.formats.models import bytes_in_memory
 from bringup.graph.partition import Subgraph
-from bringup.jobs.compare.memory.sizes import declared_counts, guessed_counts, measured_counts
-from bringup.jobs.compare.plan import LayerPlan, PlannedLayer
+from bringup.jobs.compare.memory.sizes import declared_counts, guessed_counts, guessed_length, measured_counts
+from bringup.jobs.compare.plan import MAX_SLICES, LayerPlan, PlannedLayer
 from bringup.jobs.compare.sources import LiveSource, Source
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ Item = TypeVar("Item")
 PROGRAM_BYTES = 160 * MEGABYTE  # Python, the runtimes and the report, in both processes
 PROFILER_BYTES = 90 * MEGABYTE  # a third process, with the profiler's records
 BYTES_PER_NODE = 28_000  # in the graphs, the sessions and the result
+BYTES_PER_CHANNEL = 80  # four float64 sums, for one sample and for all, and a figure in the result
 BYTES_PER_VALUE = 140  # a floor holds many float64 copies of a layer's tensor
 BYTES_PER_INNER_VALUE = 12  # with the tensors inside the layer, and their errors
 BYTES_PER_WEIGHT = 14  # and a few of its weights
@@ -204,9 +205,10 @@ def _needs(comparison: Comparison, counts: Mapping[int, int], by_tensor: Mapping
     runs = {side: sum(tensor_bytes(plan, side, counts).values()) for side in sides if isinstance(side, LiveSource)}
     layers = [_layer_needs(plan, layer, by_tensor) for layer in plan.comparable_layers()]
     held = sum(bytes_in_memory(side.model) for side in (*sides, plan.reference) if side.model)  # the reference also cut
+    statistics = BYTES_PER_CHANNEL * sum(_channels(plan, layer, counts) for layer in plan.comparable_layers())
     decoders = reference + candidate if comparison.steps else 0  # which are open throughout
     return _Needs(
-        program=PROGRAM_BYTES + BYTES_PER_NODE * sum(len(side.graph.nodes) for side in sides) + held,
+        program=PROGRAM_BYTES + BYTES_PER_NODE * sum(len(side.graph.nodes) for side in sides) + held + statistics,
         decoders=decoders,
         # The reference with errors added stays open while the next sample runs.
         weights_once=reference + max(reference, candidate) + decoders,
@@ -221,6 +223,16 @@ def _needs(comparison: Comparison, counts: Mapping[int, int], by_tensor: Mapping
         + 3 * max((model.size_bytes for model in plan.models), default=0)
         + _BYTES_IN_FLIGHT * max(by_tensor.values(), default=0),
     )
+
+
+def _channels(plan: LayerPlan, layer: PlannedLayer, counts: Mapping[int, int]) -> int:
+    """For how many of them sums are kept. A tensor of unknown rank is taken for a matrix."""
+    shape = _sized_side(plan).graph.info(_subgraph(plan, layer).output).shape
+    shape = (None, None) if shape is None else shape
+    if len(shape) < 2:
+        return 0
+    channels = guessed_length(shape, plan.channel_axis(layer, len(shape)), counts.get(layer.index, 0))
+    return channels if channels <= MAX_SLICES else 0
 
 
 class _LayerNeeds(NamedTuple):

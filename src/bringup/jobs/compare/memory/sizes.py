@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from bringup.core.errors import BringupError
-from bringup.core.graph import Graph, Node
+from bringup.core.graph import Graph, Node, Shape
 from bringup.core.tensor import Feeds
 from bringup.graph.edit import prune
 from bringup.graph.ops import SHAPE_READERS
@@ -52,6 +52,14 @@ def measured_counts(source: LiveSource, names: Collection[str], feeds: Feeds) ->
         found = source.open_edited(graph, stack).run({name: feeds[name] for name in graph.inputs})
         return {name: int(found[size]) for name, size in sizes.items()}
     return {}
+
+
+def guessed_length(shape: Shape, axis: int, count: int) -> int:
+    """Of one axis of a tensor with `count` values. Its free axes are taken to be equally long."""
+    if isinstance(length := shape[axis], int):
+        return length
+    fixed = [size for size in shape if isinstance(size, int)]
+    return math.ceil((count / max(1, math.prod(fixed))) ** (1 / (len(shape) - len(fixed))))
 
 
 def _guess(graph: Graph, node: Node, counts: Mapping[str, int]) -> int:
