@@ -86,7 +86,6 @@ MANY_CLASSES = 10  # with fewer, that figure is largely chance
 
 MIN_MIOU = 0.9
 MIN_F1 = 0.85
-USUAL_TOP1 = 0.95  # the share of the reference's answers that a repair aims for
 MIN_COSINE = 0.9  # of the worst embedding. MiniLM in int4 reaches 0.955, which is an ordinary loss
 MAX_ERROR_RATE = 0.1
 MIN_BOX_SCORE = 0.25  # a box that scores less is no detection, as Ultralytics has it

@@ -22,12 +22,14 @@ def downloads(tmp_path_factory):
         yield
 
 
-def set_up(**options):
+def set_up(attempts=2, **options):
     try:
         return bringup.setup(**options)
     except bringup.UnavailableError as error:
         if "cannot reach its index" in error.cause or "cannot download" in error.cause:
-            pytest.skip(f"needs to download: {error.cause}")
+            if attempts > 1:  # a download may drop
+                return set_up(attempts - 1, **options)
+            pytest.skip(f"needs to download: {error.cause} {error.details}")
         raise
 
 

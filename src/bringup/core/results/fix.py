@@ -28,6 +28,9 @@ class Advice(Record, frozen=True, kw_only=True):
     source: SourceLocation | None = None
 
 
+USUAL_TOP1 = 0.95  # the share of the reference's answers that a repair aims for, unless the user sets a goal
+
+
 class Goal(Record, frozen=True, kw_only=True):
     min_top1: float | None = None
     min_sqnr_db: float | None = None

@@ -123,7 +123,8 @@ def compare(
         scheduler=scheduler,
     )
     run = partial(_compare, extract=extract, hash_all=hash_all, progress=progress)
-    return noting_excess(request.max_memory, partial(_with_reference, reference, request, run, trust, progress))
+    watched_limit = None if scheduler else request.max_memory  # on a cluster it is each task's
+    return noting_excess(watched_limit, partial(_with_reference, reference, request, run, trust, progress))
 
 
 def _with_reference(

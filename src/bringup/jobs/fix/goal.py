@@ -6,11 +6,10 @@ from msgspec.structs import replace
 
 from bringup.accuracy.precision import of_variant
 from bringup.accuracy.tasks.evaluate import check_limit_names
-from bringup.accuracy.thresholds import USUAL_TOP1
 from bringup.core.errors import InputError
 from bringup.core.model import Model
 from bringup.core.results.compare import CompareResult, TaskResult
-from bringup.core.results.fix import Goal
+from bringup.core.results.fix import USUAL_TOP1, Goal
 from bringup.formats.variant import variant_of
 from bringup.jobs.fix.request import FixRequest
 from bringup.jobs.fix.score import Score

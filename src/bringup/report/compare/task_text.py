@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from bringup.accuracy.tasks.base import beside_headline
-from bringup.accuracy.thresholds import USUAL_TOP1
 from bringup.core.results.compare import CompareResult, TaskResult
+from bringup.core.results.fix import USUAL_TOP1
 from bringup.report.commands import follow_up
 from bringup.report.text import counted, percent
 
