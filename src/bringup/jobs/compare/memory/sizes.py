@@ -59,7 +59,7 @@ def guessed_length(shape: Shape, axis: int, count: int) -> int:
     if isinstance(length := shape[axis], int):
         return length
     fixed = [size for size in shape if isinstance(size, int)]
-    return math.ceil((count / max(1, math.prod(fixed))) ** (1 / (len(shape) - len(fixed))))
+    return math.ceil(math.pow(count / max(1, math.prod(fixed)), 1 / (len(shape) - len(fixed))))
 
 
 def _guess(graph: Graph, node: Node, counts: Mapping[str, int]) -> int:
