@@ -19,27 +19,36 @@ import bringup
 from benchmarks import conversions
 from benchmarks.support import check
 from benchmarks.zoo import fetch
+from bringup.measure.timing import median_interval
 from bringup.runtimes.worker.engine import silence_telemetry
 from bringup.runtimes.worker_client import forking_workers
 from tests.support.runtimes import write_model
 
 TOLERANCE = 0.05
-ROUNDS, SECONDS, REQUESTS = 10, 2, 2
+LEAST_ROUNDS, MOST_ROUNDS, SECONDS, REQUESTS = 10, 30, 2, 2
 DECODER = conversions.folder() / "smollm2" / "int4.onnx"
 PROMPT, STEPS = 16, 16
 BUSY_PROCESSES, NOISY_RUNS = 6, 20
 
 
 def side_by_side(what, ours, theirs, their_name):
-    """Each goes first in every other round. The gap is taken within rounds, since the machine's speed drifts."""
+    """Each goes first in every other round. The gap is taken within rounds, since the machine's speed drifts.
+
+    On a noisy machine there are more rounds, until the gap's interval lies within the tolerance.
+    """
     figures = {ours: [], theirs: []}
-    for number in range(ROUNDS):
-        for measure in (ours, theirs)[:: 1 if number % 2 else -1]:
+    for rounds in range(1, MOST_ROUNDS + 1):
+        for measure in (ours, theirs)[:: 1 if rounds % 2 else -1]:
             figures[measure].append(measure())
+        gaps = list(np.divide(figures[ours], figures[theirs]) - 1)
+        low, high = median_interval(gaps) or (-1, 1)
+        if rounds >= LEAST_ROUNDS and max(-low, high) <= TOLERANCE:
+            break
     own, other = statistics.median(figures[ours]), statistics.median(figures[theirs])
     spread = f"{min(figures[theirs]):.1f} to {max(figures[theirs]):.1f}"
-    gap = statistics.median(np.divide(figures[ours], figures[theirs])) - 1
-    return check(abs(gap) <= TOLERANCE, f"{what}: {own:.1f}, {their_name} {other:.1f} ({spread}): {gap:+.1%}")
+    gap = statistics.median(gaps)
+    found = f"{gap:+.1%} ({low:+.1%} to {high:+.1%}, from {rounds} rounds)"
+    return check(abs(gap) <= TOLERANCE, f"{what}: {own:.1f}, {their_name} {other:.1f} ({spread}): {found}")
 
 
 def throughput(folder):

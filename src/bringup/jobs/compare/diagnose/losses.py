@@ -91,9 +91,9 @@ class _Weigher:
 
     def effects(self) -> dict[int, float]:
         """The output error that each layer makes alone, in running order."""
-        self._progress(Step("weighing each layer's loss"))
         totals: dict[int, float] = defaultdict(float)
         for injection in injections(self._plan, map(self._runner.run_sample, self._samples), self._outputs):
+            self._progress(Step("weighing each layer's loss"))
             weighed = weigh_layers(list(injection.errors), injection.error_with, self._runs // len(self._samples))
             for index, effect in weighed.items():
                 totals[index] += effect
