@@ -94,11 +94,15 @@ def tokens(folder):
     np.savez(folder / "prompt.npz", input_ids=prompt)
 
     def bare_loop():
-        return statistics.median(bare_decoding(session, prompt) for _ in range(2))
+        """As `bench` does: one decoding to warm up, and then the median of those that the budget allows."""
+        deadline, rates = time.monotonic() + SECONDS, []
+        while len(rates) < 2 or time.monotonic() < deadline:
+            rates.append(bare_decoding(session, prompt))
+        return statistics.median(rates[1:])
 
     def ours():
         settings = {"inputs": folder / "prompt.npz", "threads": 1, "runs": 1, "warmup": 1, "profile": False}
-        return bringup.bench(DECODER, generate=STEPS, budget_s=2, **settings).runs[0].generation.tokens_per_s
+        return bringup.bench(DECODER, generate=STEPS, budget_s=SECONDS, **settings).runs[0].generation.tokens_per_s
 
     yield side_by_side("SmolLM2 in int4, tokens a second", ours, bare_loop, "bare loop")
 
