@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from bringup.core.results.compare import CompareResult
-from bringup.report.compare import explorer, next_steps, task_text, text, worst_samples
+from bringup.report.compare import explorer, next_steps, table_text, task_text, text, worst_samples
 from bringup.report.compare.tables import files
 from bringup.report.html import render_page
 
@@ -28,5 +28,6 @@ def show_details(result: CompareResult, console: Console) -> None:
 
 
 def page(result: CompareResult) -> str:
-    helpers = {"text": text, "task_text": task_text, "worst_samples": worst_samples, "layer_data": explorer}
+    wording = {"text": text, "table_text": table_text, "task_text": task_text}
+    helpers = {**wording, "worst_samples": worst_samples, "layer_data": explorer}
     return render_page("compare/page.html", result, commands=next_steps.commands(result), **helpers)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from operator import attrgetter
 
 from bringup.core.results.compare import CompareResult, Layer
-from bringup.report.compare import text
+from bringup.report.compare import table_text, text
 
 STATUSES = {
     "suspect": "It adds more error than rounding explains, or its rounding costs the outputs most. Start here.",
@@ -17,23 +17,23 @@ STATUSES = {
 }
 TONES = {**text.TONES, "unpaired": "quiet"}
 
-# Each metric's title and meaning.
-METRICS = {
-    "sqnr_db": ("total SQNR", "Its SQNR against the reference in dB, with all earlier layers' errors in it."),
-    "cosine": ("cosine", "The cosine similarity of the two tensors. 1 is best; it does not see a wrong scale."),
-    "max_abs": ("max abs", "The largest absolute difference of any element."),
-    "relative_euclidean": ("rel. distance", "The Euclidean length of the difference, over that of the reference."),
-    "mean_abs": ("mean abs", "The mean absolute difference."),
-    "rmse": ("RMSE", "The root of the mean squared difference."),
-    "max_rel": ("max rel", "The largest of the elements' differences, each over the reference's value."),
-    "mean_rel": ("mean rel", "The mean of the elements' differences, each over the reference's value."),
-    "accumulated_rel": ("sum rel", "The sum of the elements' differences, each over the reference's value."),
-    "kl": ("KL", "The Kullback-Leibler divergence of the two tensors. 0 is best."),
-    "std_reference": ("std ref.", "The standard deviation of the reference's values."),
-    "std_candidate": ("std cand.", "The standard deviation of the candidate's values."),
-    "mean_reference": ("mean ref.", "The mean of the reference's values."),
-    "mean_candidate": ("mean cand.", "The mean of the candidate's values."),
+_MEANINGS = {
+    "sqnr_db": "Its SQNR against the reference in dB, with all earlier layers' errors in it.",
+    "cosine": "The cosine similarity of the two tensors. 1 is best; it does not see a wrong scale.",
+    "max_abs": "The largest absolute difference of any element.",
+    "relative_euclidean": "The Euclidean length of the difference, over that of the reference.",
+    "mean_abs": "The mean absolute difference.",
+    "rmse": "The root of the mean squared difference.",
+    "max_rel": "The largest of the elements' differences, each over the reference's value.",
+    "mean_rel": "The mean of the elements' differences, each over the reference's value.",
+    "accumulated_rel": "The sum of the elements' differences, each over the reference's value.",
+    "kl": "The Kullback-Leibler divergence of the two tensors. 0 is best.",
+    "std_reference": "The standard deviation of the reference's values.",
+    "std_candidate": "The standard deviation of the candidate's values.",
+    "mean_reference": "The mean of the reference's values.",
+    "mean_candidate": "The mean of the candidate's values.",
 }
+METRICS = {name: (title, _MEANINGS[name]) for name, title in table_text.METRIC_TITLES.items()}
 
 _AS_STORED = (
     *("reference", "candidate", "nodes", "candidate_nodes", "op", "status", "outcome", "reason", "own_exact"),
@@ -45,7 +45,7 @@ _AMOUNTS = ("reference_time_us", "candidate_time_us", "error_share", "time_share
 
 
 def data(result: CompareResult) -> dict[str, object]:
-    metrics = text.selected(result)
+    metrics = table_text.selected(result)
     return {
         "layers": {"name": text.layer_names(result), **_fields(result.layers)},
         "values": {name: _metric(result.layers, name) for name in METRICS},

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from bringup.core.location import SourceLocation
 from bringup.core.results.compare import CompareResult, Layer, Metrics, Output
-from bringup.report.compare import text
+from bringup.report.compare import table_text
 from bringup.report.text import Rows
 
 _Rows: TypeAlias = Iterator[Sequence[object]]
@@ -80,13 +80,13 @@ def _elements(result: CompareResult) -> _Rows:
     names = ("index", "reference", "candidate", "abs_error", "rel_error")
     yield ("layer", "sample", "ranked_by", *names)
     for examined in result.examined:
-        where = (result.layers[examined.layer].reference, text.sample_name(result, examined.sample))
+        where = (result.layers[examined.layer].reference, table_text.sample_name(result, examined.sample))
         for ranking, elements in (("abs_error", examined.by_abs_error), ("rel_error", examined.by_rel_error)):
             yield from ((*where, ranking, *_fields(element, names)) for element in elements)
 
 
 def _metric_names(result: CompareResult) -> list[str]:
-    return [name for name in Metrics.__struct_fields__ if name in text.selected(result)]
+    return [name for name in Metrics.__struct_fields__ if name in table_text.selected(result)]
 
 
 def _fields(record: object, names: Sequence[str]) -> list[object]:
@@ -98,4 +98,4 @@ def _source(source: SourceLocation | None) -> list[object]:
 
 
 def _worst_sample(result: CompareResult, row: Layer | Output) -> str | None:
-    return text.sample_name(result, row.worst_sample.index) if row.worst_sample else None
+    return table_text.sample_name(result, row.worst_sample.index) if row.worst_sample else None

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from bringup.core.results.compare import LAYER_TIMES_NOTE, CompareResult, Layer, Suspect
-from bringup.report.compare import next_steps, task_text, text
+from bringup.report.compare import next_steps, table_text, task_text, text
 from bringup.report.terminal import say, say_verdict, styled, table, whole
 from bringup.report.text import counted, duration
 
@@ -97,7 +97,7 @@ def _show_evidence(result: CompareResult, console: Console) -> None:
 def _show_outputs(result: CompareResult, console: Console) -> None:
     if not result.outputs or result.failure:
         return
-    headers, rows = text.output_table(result, _metrics_shown(result))
+    headers, rows = table_text.output_table(result, _metrics_shown(result))
     kinds = [whole if header == "worst sample" else styled for header in headers]
     _print_table(
         console, headers, [[kind(cell) for kind, cell in zip(kinds, row, strict=True)] for row in rows[:OUTPUTS]]
@@ -169,11 +169,11 @@ def _layer_columns(result: CompareResult, chosen: Sequence[int]) -> dict[str, li
         "layer": [names[index] for index in chosen],
         "op": [layer.op.replace("BatchNormalization", "BN") or "-" for layer in layers],
         "status": [layer.status for layer in layers],
-        "layer\nSQNR>": [text.own_figure(layer) for layer in layers],
-        f"{limit}\nSQNR>": [text.decibels(layer.expected_sqnr_db) for layer in layers],
+        "layer\nSQNR>": [table_text.own_figure(layer) for layer in layers],
+        f"{limit}\nSQNR>": [table_text.decibels(layer.expected_sqnr_db) for layer in layers],
         **{
-            text.METRIC_TITLES[name].replace(" SQNR", "\nSQNR") + ">": [
-                text.layer_figure(layer, name) for layer in layers
+            table_text.METRIC_TITLES[name].replace(" SQNR", "\nSQNR") + ">": [
+                table_text.layer_figure(layer, name) for layer in layers
             ]
             for name in _metrics_shown(result)
         },
@@ -211,7 +211,7 @@ def _margin(layer: Layer) -> float:
 
 def _metrics_shown(result: CompareResult) -> list[str]:
     """The usual three, unless the user chose a few, or added some to the defaults."""
-    names = text.selected(result)
+    names = table_text.selected(result)
     if len(names) <= 6:
         return names
     return [name for name in names if name in (*_USUAL_METRICS, "kl", "std_reference", "std_candidate")]
@@ -219,12 +219,12 @@ def _metrics_shown(result: CompareResult) -> list[str]:
 
 def _show_examined(result: CompareResult, console: Console) -> None:
     for examined in result.examined:
-        where = f"{result.layers[examined.layer].reference}, on {text.sample_name(result, examined.sample)}"
+        where = f"{result.layers[examined.layer].reference}, on {table_text.sample_name(result, examined.sample)}"
         for kind, elements in (("absolute", examined.by_abs_error), ("relative", examined.by_rel_error)):
             console.print()
             say(console, styled(f"The largest {kind} errors of {where}", "bold"))
-            drawn = table(*text.ELEMENT_HEADERS)
-            for row in text.element_rows(elements):
+            drawn = table(*table_text.ELEMENT_HEADERS)
+            for row in table_text.element_rows(elements):
                 drawn.add_row(*map(styled, row))
             console.print(drawn)
 

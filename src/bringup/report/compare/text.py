@@ -14,17 +14,14 @@ from bringup.core.results.compare import (
     LOSSES_ADD_UP,
     NOT_CHOSEN,
     CompareResult,
-    Element,
     Export,
     Layer,
-    Metrics,
-    Output,
     Side,
     Suspect,
 )
 from bringup.report.commands import follow_up
 from bringup.report.compare import task_text
-from bringup.report.text import counted, located, percent, stored_precision
+from bringup.report.text import counted, located, stored_precision
 
 LOW_COVERAGE = 0.9
 
@@ -59,22 +56,6 @@ _EXCUSES = {
     "moved_work": "the converter moved work to a neighbour",
     "overwritten": "the reference's dump was overwritten there",
     "reused_buffer": "the device's dump was overwritten there",
-}
-METRIC_TITLES = {
-    "sqnr_db": "total SQNR",
-    "cosine": "cosine",
-    "max_abs": "max abs",
-    "relative_euclidean": "rel. distance",
-    "mean_abs": "mean abs",
-    "rmse": "RMSE",
-    "max_rel": "max rel",
-    "mean_rel": "mean rel",
-    "accumulated_rel": "sum rel",
-    "kl": "KL",
-    "std_reference": "std ref.",
-    "std_candidate": "std cand.",
-    "mean_reference": "mean ref.",
-    "mean_candidate": "mean cand.",
 }
 
 
@@ -341,10 +322,6 @@ def share_legend(result: CompareResult) -> list[str]:
     return [*sentences, "For shares of the time, use --layer-times."] if result.candidate.runtime else sentences
 
 
-def selected(result: CompareResult) -> list[str]:
-    return [name for name in METRIC_TITLES if name in result.selected_metrics or not result.selected_metrics]
-
-
 def listed(names: Sequence[str], shown: int = 4) -> str:
     more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
     return ", ".join(names[:shown]) + more or "an unnamed node"
@@ -353,70 +330,3 @@ def listed(names: Sequence[str], shown: int = 4) -> str:
 def share(fraction: float) -> str:
     """Never 100% for a part, nor 0% for something."""
     return "over 99%" if 0.995 <= fraction < 1 else "under 1%" if 0 < fraction <= 0.005 else f"{fraction:.0%}"
-
-
-def number(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3g}"
-
-
-def decibels(value: float | None) -> str:
-    return "-" if value is None else f"{value:.1f}"
-
-
-def figure(metrics: Metrics, name: str) -> str:
-    value: float | None = getattr(metrics, name)
-    if name == "sqnr_db":
-        return "exact" if value is None and 0 in (metrics.max_abs, metrics.relative_euclidean) else decibels(value)
-    return f"{value:.6f}" if name == "cosine" and value is not None else number(value)
-
-
-def layer_figure(layer: Layer, name: str) -> str:
-    """In place of a total that does not exist, why it does not."""
-    if name != "sqnr_db" or layer.metrics.sqnr_db is not None:
-        return figure(layer.metrics, name)
-    if layer.outcome == "nonfinite":
-        return "Inf" if layer.inf_count and not layer.nan_count else "NaN"
-    return {"identical": "exact", "shape_mismatch": "shape", "empty": "empty"}.get(layer.outcome, "-")
-
-
-def own_figure(layer: Layer) -> str:
-    return "exact" if layer.own_exact else decibels(layer.own_sqnr_db)
-
-
-def sample_name(result: CompareResult, index: int) -> str:
-    return result.sample_names[index] if 0 <= index < len(result.sample_names) else f"sample {index}"
-
-
-def output_table(result: CompareResult, metrics: Sequence[str]) -> tuple[list[str], list[list[str]]]:
-    """Headers and rows. A header that ends in ">" is of figures; a column that would be empty is left out."""
-    outputs = sorted(result.outputs, key=lambda output: not (output.checked and output.reason))
-    columns = {
-        "output": [output.name for output in outputs],
-        **{f"{METRIC_TITLES[name]}>": [figure(output.metrics, name) for output in outputs] for name in metrics},
-        "agreement>": [percent(output.top1_agreement) for output in outputs],
-        "in top-5>": [percent(output.top5_agreement) for output in outputs],
-        "worst sample": [_worst(result, output) for output in outputs],
-        "not checked": ["-" if output.checked else output.reason or "yes" for output in outputs],
-    }
-    columns = {header: cells for header, cells in columns.items() if set(cells) != {"-"}}
-    return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
-
-
-def _worst(result: CompareResult, output: Output) -> str:
-    worst = output.worst_sample
-    if worst is None or result.samples < 2 or figure(output.metrics, "sqnr_db") == "exact":
-        return "-"
-    return sample_name(result, worst.index) + ("" if worst.sqnr_db is None else f" ({worst.sqnr_db:.1f} dB)")
-
-
-ELEMENT_HEADERS = ("index", "reference>", "candidate>", "abs error>", "rel error>")
-
-
-def element_rows(elements: Sequence[Element]) -> list[list[str]]:
-    def value(stored: float | None) -> str:
-        return "NaN or Inf" if stored is None else f"{stored:.8g}"
-
-    return [
-        [str(e.index), value(e.reference), value(e.candidate), number(e.abs_error), number(e.rel_error)]
-        for e in elements
-    ]

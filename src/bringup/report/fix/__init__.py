@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from bringup.core.results.compare import Layer
 from bringup.core.results.fix import FixResult
-from bringup.report.compare import explorer
+from bringup.report.compare import explorer, table_text
 from bringup.report.compare import text as compare_text
 from bringup.report.fix import text
 from bringup.report.fix.terminal import show, show_details
@@ -17,7 +17,7 @@ __all__ = ["files", "page", "show", "show_details"]
 
 
 def page(result: FixResult) -> str:
-    helpers = {"text": compare_text, "fix": text, "layer_data": explorer}
+    helpers = {"text": compare_text, "table_text": table_text, "fix": text, "layer_data": explorer}
     return render_page("fix/page.html", result, layers=_layers(result), **helpers)
 
 
